@@ -18,7 +18,7 @@ lint: install
 	$(BIN)/lint-imports
 
 install: .venv/installed
-	@$(BIN)/python -c 'import sys; from sparkvec.backends.spark.session import require_java; sys.excepthook = lambda _, error, __: print(error, file=sys.stderr); require_java()'
+	@$(BIN)/python -c 'import sys; from sparkvec.backends.spark.jvm import require_java; sys.excepthook = lambda _, error, __: print(error, file=sys.stderr); require_java()'
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import psutil
 from loopback import HOST, list_public_listeners, wait_for_port
 
-from sparkvec.backends.spark.session import require_java
+from sparkvec.backends.spark.jvm import require_java
 
 NAMENODE_PORT, RESOURCE_MANAGER_WEB_PORT = 18020, 18088
 NAMENODE_CLASS = "org.apache.hadoop.hdfs.server.namenode.NameNode"

@@ -16,7 +16,7 @@ from measure import SPARKVEC, measure_command
 from sparkvec.numerics.arrow_conversion import to_keys
 from sparkvec.run_directory.manifest import StageSpec, assign_part_names
 from sparkvec.run_directory.writer import acquire_run_directory
-from sparkvec.vectors.parquet import write_vectors
+from sparkvec.vectors.io.parquet import write_vectors
 
 ROWS_PER_PART = 250_000
 MATRIX_NAMES = ("vectors", "output_vectors")

@@ -3,10 +3,11 @@
 import numpy as np
 
 from sparkvec.backends.protocol import Resources
+from sparkvec.backends.worker_memory import format_byte_size
 from sparkvec.models.registry import resolve_settings
 from sparkvec.models.word2vec.cost_model import Word2VecCostModel
 from sparkvec.numerics.layout import TOKENS_PER_BLOCK
-from sparkvec.training.planner import CountHistogram, Workload, format_byte_size, make_plan
+from sparkvec.training.planner import CountHistogram, Workload, make_plan
 
 CORE_COUNT = 16
 CASES = {  # the vocabulary's size, the token count, an executor's memory for Python, and the settings

@@ -23,9 +23,9 @@ from measure import SPARKVEC, measure_command
 import sparkvec
 from sparkvec.backends.machine import get_core_count
 from sparkvec.evaluation.sequences import Sequences, summarize_sequences
+from sparkvec.recommendation.recommender import Recommender
 from sparkvec.search.approximate import SearchIndex
 from sparkvec.search.exact import normalize_rows
-from sparkvec.vectors.recommendation import Recommender
 
 GENSIM_SCRIPT = """
 import json, sys

@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkvec.backends.machine import release_memory
-from sparkvec.corpus.dictionary_tasks import select_top_words
-from sparkvec.corpus.vocabulary_file import write_vocabulary
+from sparkvec.corpus.vocabulary.dictionary_tasks import select_top_words
+from sparkvec.corpus.vocabulary.file import write_vocabulary
 from sparkvec.models.registry import resolve_settings
 from sparkvec.models.word2vec.sampling_tables import build_sampling_tables
 from sparkvec.storage.paths import StoragePath

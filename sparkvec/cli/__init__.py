@@ -14,7 +14,7 @@ import click
 from sparkvec.backends.spark.session import start_cluster_mode_session
 from sparkvec.errors import SparkvecError
 lazy from sparkvec.cli._foreign_flags import describe_foreign_flags
-lazy from sparkvec.storage.paths import redact_secrets
+lazy from sparkvec.storage.uris import redact_secrets
 
 
 class Commands(click.Group):

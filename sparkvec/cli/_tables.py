@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from sparkvec.evaluation.result_table import ResultTable
+from sparkvec.batch_search.result_table import ResultTable
 
 ROWS_PER_BATCH = 1 << 14
 

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from sparkvec.storage.paths import StoragePath
+lazy from sparkvec.evaluation.runner import evaluate
 lazy from sparkvec.evaluation.summary import list_caveats
 lazy from sparkvec.pipeline.checkpoint import load_labelled_checkpoints
-lazy from sparkvec.report.runner import evaluate
 
 
 def _describe_sequence_result(entry: dict[str, Any]) -> str:

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from sparkvec.vectors.exporting import FORMATS, export
-from sparkvec.vectors.formats.keys import ENCODING_ERROR_HANDLERS
+from sparkvec.vectors.io.exporting import FORMATS, export
+from sparkvec.vectors.io.formats.keys import ENCODING_ERROR_HANDLERS
 
 
 @click.command()

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
+lazy from sparkvec.batch_search.neighbors import neighbors
 lazy from sparkvec.cli._tables import print_search_result
-lazy from sparkvec.evaluation.neighbors import neighbors
 
 
 @click.command()

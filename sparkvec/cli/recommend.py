@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+lazy from sparkvec.batch_search import recommendations as batch_recommendation
 lazy from sparkvec.cli._tables import print_search_result
-lazy from sparkvec.evaluation import batch_recommendation
-lazy from sparkvec.evaluation.delimited_text import read_lines
+lazy from sparkvec.evaluation.datasets.delimited_text import read_lines
 lazy from sparkvec.storage.paths import StoragePath
 lazy from sparkvec.vectors import load
 

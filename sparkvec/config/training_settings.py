@@ -8,7 +8,8 @@ from pydantic import field_validator, model_validator
 
 from sparkvec.config.corpus_settings import CorpusOptions, CorpusSettings
 from sparkvec.config.fields import FiniteFloat, Integer, declare_setting
-from sparkvec.storage.paths import PathLike, redact_secrets
+from sparkvec.storage.paths import PathLike
+from sparkvec.storage.uris import redact_secrets
 
 MIN_DEFAULT_EPOCH_COUNT = 5
 _BYTE_SIZE_PATTERN = re.compile(r"(?=[0.]*[1-9])([0-9]+(?:\.[0-9]+)?) ?([kmgt])(?:i?b)?", re.IGNORECASE)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sparkvec.backends.cancellation import raise_if_cancelled
 from sparkvec.backends.shuffle import batch_by_size, iter_bucket
 from sparkvec.corpus.accounting import TokenizedPartition
-from sparkvec.corpus.vocabulary_file import read_vocabulary
+from sparkvec.corpus.vocabulary.file import read_vocabulary
 from sparkvec.numerics.arrow_conversion import to_numpy, to_scalar
 from sparkvec.numerics.layout import END_OF_SEQUENCE_ID, PADDING_ID, TOKENS_PER_BLOCK, Int32Array, Int64Array
 from sparkvec.storage.array_file import read_arrays, write_arrays

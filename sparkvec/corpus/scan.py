@@ -9,16 +9,16 @@ import pyarrow as pa
 from sparkvec.backends.protocol import Backend, DistributedTable
 from sparkvec.config import CorpusSettings
 from sparkvec.corpus.accounting import ScanResult
-from sparkvec.corpus.column_selection import read_table_schema, select_columns
 from sparkvec.corpus.counting_tasks import convert_words_to_text, count_sequences, count_text, run_scan_task
-from sparkvec.corpus.files import FileSource
+from sparkvec.corpus.readers.column_selection import read_table_schema, select_columns
 from sparkvec.corpus.readers.text_reader import TextDecoder
+from sparkvec.corpus.sources.files import FileSource
 from sparkvec.corpus.tokenizer import Tokenizer
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath, generate_unique_path
-lazy from sparkvec.corpus import event_tasks
 lazy from sparkvec.corpus.count_table_tasks import scan_count_table
-lazy from sparkvec.corpus.tables import FileTable
+lazy from sparkvec.corpus.events import tasks as event_tasks
+lazy from sparkvec.corpus.sources.tables import FileTable
 
 
 def _scan_events(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sparkvec.corpus.dictionary_encoding import encode_tokens, is_kernel_input
 from sparkvec.numerics.arrow_conversion import to_arrow, to_keys, to_numpy, to_scalar
 from sparkvec.numerics.layout import END_OF_SEQUENCE_ID
-lazy from sparkvec.corpus.phrases import apply_phrases
+lazy from sparkvec.corpus.phrases.joining import apply_phrases
 lazy from sparkvec.numerics.key_index import encode_keys
 
 # Letters, marks and digits of any script, the joiners in Indic and Persian words, underscores and apostrophes.

@@ -1,8 +1,8 @@
 """Scoring vectors on analogy questions, rated word pairs and item sequences."""
 
 from sparkvec.evaluation.analogies import analogy_accuracy, score_analogies
-from sparkvec.evaluation.pair_files import read_pairs
+from sparkvec.evaluation.datasets.pair_files import read_pairs
+from sparkvec.evaluation.datasets.question_files import read_questions
 from sparkvec.evaluation.pairs import score_pairs
-from sparkvec.evaluation.question_files import read_questions
 
 __all__ = ["analogy_accuracy", "read_pairs", "read_questions", "score_analogies", "score_pairs"]

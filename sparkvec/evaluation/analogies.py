@@ -12,13 +12,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from sparkvec.batch_search.searcher import Searcher
+from sparkvec.batch_search.tasks import AnalogyModel, answer_questions
 from sparkvec.errors import SparkvecError
-from sparkvec.evaluation.datasets import Questions
-from sparkvec.evaluation.question_files import read_questions
+from sparkvec.evaluation.datasets.question_files import read_questions
+from sparkvec.evaluation.datasets.types import Questions
 from sparkvec.evaluation.scores import WordScores
-from sparkvec.evaluation.searcher import Searcher
 from sparkvec.evaluation.statistics import Float64Array, bootstrap_question_means
-from sparkvec.evaluation.tasks import AnalogyModel, answer_questions
 from sparkvec.evaluation.word_lookup import ResolvedWords
 from sparkvec.numerics.layout import BoolArray, Float32Array, Int64Array
 from sparkvec.search.analogy_search import ANALOGY_RULES, AnalogyRule, compute_pairwise_cosines

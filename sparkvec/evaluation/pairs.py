@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sparkvec.evaluation.datasets import Pairs
+from sparkvec.evaluation.datasets.types import Pairs
 from sparkvec.evaluation.scores import WordScores
 from sparkvec.evaluation.statistics import compute_spearman, iter_bootstrap_weights
 from sparkvec.search.analogy_search import compute_pairwise_cosines

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sparkvec.evaluation.datasets import Dataset
+from sparkvec.evaluation.datasets.types import Dataset
 from sparkvec.evaluation.statistics import Estimate, Float64Array
 from sparkvec.evaluation.word_lookup import ResolvedWords, resolve_words
 from sparkvec.numerics.layout import Int64Array

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from sparkvec.batch_search.searcher import Searcher
+from sparkvec.batch_search.tasks import recommend_rows
 from sparkvec.errors import SparkvecError
 from sparkvec.evaluation.scores import Scores
-from sparkvec.evaluation.searcher import Searcher
 from sparkvec.evaluation.statistics import Estimate, Float64Array, draw_group_weights
-from sparkvec.evaluation.tasks import recommend_rows
 from sparkvec.numerics.arrow_conversion import to_arrow, to_numpy
 from sparkvec.numerics.layout import Int64Array
+from sparkvec.recommendation.recommender import Recommender
 from sparkvec.search.approximate import SearchIndex
 from sparkvec.search.row_lists import RowLists
 from sparkvec.search.target_ranks import rank_targets
 from sparkvec.storage.paths import PathLike
 from sparkvec.vectors import Vectors
-from sparkvec.vectors.recommendation import Recommender
-lazy from sparkvec.evaluation.sequence_files import iter_sequence_batches, list_paths
+lazy from sparkvec.batch_search.sequence_files import iter_sequence_batches, list_paths
 
 RECOMMENDATION_COUNT = 10
 MIN_SAMPLE_SIZE, MAX_SAMPLE_SIZE = 2000, 50_000

@@ -4,7 +4,7 @@ from typing import Any, override
 
 import pyarrow as pa
 
-from sparkvec.evaluation.result_table import TabularResult
+from sparkvec.batch_search.result_table import TabularResult
 
 METRIC_COLUMNS = (
     *("accuracy", "semantic", "syntactic", "accuracy_cosmul", "deviation", "shuffled_deviation"),

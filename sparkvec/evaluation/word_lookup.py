@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparkvec.evaluation.datasets import Dataset, Questions
+from sparkvec.evaluation.datasets.types import Dataset, Questions
 from sparkvec.numerics.layout import BoolArray, Float32Array, Int64Array
 from sparkvec.search.exact import normalize_rows
 from sparkvec.search.row_lists import RowLists

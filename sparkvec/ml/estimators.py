@@ -14,7 +14,7 @@ from sparkvec.ml.persistence import ParamsWriter
 from sparkvec.ml.staging import allocate_work_directory
 from sparkvec.pipeline.commands import run_training
 from sparkvec.pipeline.request import Request
-from sparkvec.vectors.run_files import load_trained_run
+from sparkvec.vectors.io.run_files import load_trained_run
 
 
 class _VectorsEstimator(Estimator[VectorsModel], VectorParams, DefaultParamsReadable[Any], MLWritable):

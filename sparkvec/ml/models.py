@@ -17,14 +17,14 @@ lazy from pyspark.sql.pandas.functions import arrow_udf
 from sparkvec.backends.spark.dataframe import get_column
 from sparkvec.backends.spark.executor import get_host_directory
 from sparkvec.backends.spark.task_runner import read_task_indices
+from sparkvec.batch_search.shared_value import SharedValue
 from sparkvec.errors import SparkvecError
-from sparkvec.evaluation.shared_value import SharedValue
 from sparkvec.ml.params import VectorParams
 from sparkvec.ml.persistence import ModelReader, ModelWriter
 from sparkvec.ml.staging import allocate_shared_directory
+from sparkvec.recommendation.recommender import Recommender
 from sparkvec.search.lazy_matrix import RowSource
 from sparkvec.vectors import Key, Vectors, transform_tasks
-from sparkvec.vectors.recommendation import Recommender
 from sparkvec.vectors.transform_tasks import StagedModel
 
 _BATCHES_PER_TASK = 16  # about 128 MB of vectors

@@ -13,7 +13,7 @@ lazy from pyspark.ml.connect.readwrite import RemoteMLWriter
 from sparkvec.numerics.arrow_conversion import to_numpy
 from sparkvec.numerics.layout import Float32Array
 from sparkvec.run_directory.manifest import Json
-from sparkvec.storage.paths import redact_secrets
+from sparkvec.storage.uris import redact_secrets
 from sparkvec.vectors import Vectors
 from sparkvec.vectors.subwords import SubwordTable
 

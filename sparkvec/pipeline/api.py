@@ -16,7 +16,7 @@ from sparkvec.pipeline.request import Request
 from sparkvec.storage.paths import PathLike, translate_system_errors
 from sparkvec.training.epochs import EpochResult
 from sparkvec.vectors import Vectors
-from sparkvec.vectors.run_files import load_trained_run
+from sparkvec.vectors.io.run_files import load_trained_run
 
 
 @document_options

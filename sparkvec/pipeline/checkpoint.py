@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from sparkvec.backends.in_process import InProcessBackend
 from sparkvec.config import Settings, get_implied_value
-from sparkvec.corpus.stages import Corpus
+from sparkvec.corpus.corpus import Corpus
 from sparkvec.errors import SparkvecError
 from sparkvec.models.registry import TRAINERS, resolve_settings
 from sparkvec.pipeline.planning import create_training_context
@@ -24,8 +24,8 @@ from sparkvec.training.exporting import write_vector_files
 from sparkvec.training.rounds import read_checkpoint_files
 from sparkvec.training.warm_start import compute_init_fingerprint, get_pretrained_counts, load_pretrained_vectors
 from sparkvec.vectors import Vectors, load
-from sparkvec.vectors.loading import assign_labels
-from sparkvec.vectors.run_files import read_run
+from sparkvec.vectors.io.loading import assign_labels
+from sparkvec.vectors.io.run_files import read_run
 
 MAX_ATTEMPT_COUNT = 10
 PROGRESS_SETTING_NAME = "checkpoint_progress"

@@ -7,14 +7,21 @@ from functools import cache, cached_property
 
 from sparkvec.backends.selection import BackendSelector
 from sparkvec.config import Settings
-from sparkvec.corpus.dictionaries import Dictionaries
-from sparkvec.corpus.files import FileSource, list_input_files
-from sparkvec.corpus.fingerprint import compute_format_1_fingerprint
-from sparkvec.corpus.integer_tokens import has_integer_tokens
-from sparkvec.corpus.sources import CorpusSource, ScannedSource, find_source_run, measure_input_bytes, open_source
-from sparkvec.corpus.stages import Corpus
-from sparkvec.corpus.vocabulary import look_up_counts
-from sparkvec.corpus.vocabulary_file import read_vocabulary
+from sparkvec.corpus.corpus import Corpus
+from sparkvec.corpus.sources.arguments import (
+    CorpusSource,
+    ScannedSource,
+    find_source_run,
+    measure_input_bytes,
+    open_source,
+)
+from sparkvec.corpus.sources.files import FileSource
+from sparkvec.corpus.sources.fingerprint import compute_format_1_fingerprint
+from sparkvec.corpus.sources.integer_tokens import has_integer_tokens
+from sparkvec.corpus.sources.listing import list_input_files
+from sparkvec.corpus.vocabulary.building import look_up_counts
+from sparkvec.corpus.vocabulary.dictionaries import Dictionaries
+from sparkvec.corpus.vocabulary.file import read_vocabulary
 from sparkvec.errors import SparkvecError
 from sparkvec.models.presets import get_preset_settings
 from sparkvec.models.registry import resolve_settings

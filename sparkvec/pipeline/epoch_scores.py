@@ -12,10 +12,10 @@ from sparkvec.pipeline.request import Request
 from sparkvec.training.epochs import DatasetScores, EpochResult
 from sparkvec.training.trainer import TrainingContext
 from sparkvec.vectors import Vectors
-from sparkvec.vectors.loading import assign_labels
+from sparkvec.vectors.io.loading import assign_labels
 lazy from sparkvec.evaluation import read_pairs, read_questions, score_pairs
 lazy from sparkvec.evaluation.analogies import compute_accuracies
-lazy from sparkvec.evaluation.datasets import Pairs, Questions
+lazy from sparkvec.evaluation.datasets.types import Pairs, Questions
 lazy from sparkvec.evaluation.sequences import Sequences, compute_hit_rates, read_sequences
 
 HOLDOUT_NAME = "holdout"

@@ -9,11 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from sparkvec.backends.selection import BackendSelector
 from sparkvec.config import CORPUS_SETTING_NAMES, convert_validation_error, normalize_keys
 from sparkvec.errors import SparkvecError
+from sparkvec.evaluation.runner import evaluate
 from sparkvec.models.registry import TRAINERS, resolve_settings
 from sparkvec.pipeline.commands import run_counting, run_training
 from sparkvec.pipeline.epoch_scores import WordDatasets
 from sparkvec.pipeline.request import Request
-from sparkvec.report.runner import evaluate
 from sparkvec.run_directory.manifest import Json
 from sparkvec.storage.paths import StoragePath
 from sparkvec.vectors.hybrid import combine

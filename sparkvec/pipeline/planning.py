@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from sparkvec.backends.protocol import Resources
+from sparkvec.backends.worker_memory import format_byte_size
 from sparkvec.config import Settings
-from sparkvec.corpus.stages import Corpus
+from sparkvec.corpus.corpus import Corpus
 from sparkvec.models.presets import derive_preset_settings
 from sparkvec.models.registry import TRAINERS
-from sparkvec.training.planner import CostModel, Plan, format_byte_size, make_plan
+from sparkvec.training.planner import CostModel, Plan, make_plan
 from sparkvec.training.trainer import TrainingContext
 from sparkvec.training.warm_start import map_pretrained_rows
 from sparkvec.vectors import Vectors

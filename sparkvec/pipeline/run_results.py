@@ -9,8 +9,8 @@ from sparkvec.run_directory.manifest import Json
 from sparkvec.storage.paths import StoragePath
 from sparkvec.training.epochs import EpochResult, describe_epoch, list_score_entries
 from sparkvec.training.progress import print_message
-from sparkvec.vectors.run_files import read_run
-lazy from sparkvec.evaluation.searcher import Searcher
+from sparkvec.vectors.io.run_files import read_run
+lazy from sparkvec.batch_search.searcher import Searcher
 lazy from sparkvec.evaluation.sequences import score_sequences
 lazy from sparkvec.report.findings import describe_sequence_scores
 lazy from sparkvec.report.history import TrainingHistory

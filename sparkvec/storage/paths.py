@@ -15,8 +15,7 @@ import pyarrow as pa
 from pyarrow import fs as arrow_fs
 
 from sparkvec.errors import SparkvecError
-from sparkvec.storage.uris import load_file_system, resolve_uri
-from sparkvec.storage.uris import redact_secrets as redact_secrets
+from sparkvec.storage.uris import load_file_system, redact_secrets, resolve_uri
 
 type PathLike = str | os.PathLike[str] | StoragePath
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
-from sparkvec.corpus.vocabulary_file import read_vocabulary
+from sparkvec.corpus.vocabulary.file import read_vocabulary
 from sparkvec.errors import DivergedError
 from sparkvec.numerics.arrow_conversion import to_numpy
 from sparkvec.numerics.layout import Float32Array
 from sparkvec.storage.paths import StoragePath, generate_unique_path
-from sparkvec.vectors.parquet import write_vectors
+from sparkvec.vectors.io.parquet import write_vectors
 
 MAX_ABSOLUTE_WEIGHT = 1e4  # the weights of a converged model are near 1
 

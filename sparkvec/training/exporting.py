@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from sparkvec.corpus.vocabulary_file import read_vocabulary
+from sparkvec.corpus.vocabulary.file import read_vocabulary
 from sparkvec.numerics.arrow_conversion import to_numpy
 from sparkvec.run_directory.manifest import assign_part_names
 from sparkvec.storage.array_file import read_arrays
@@ -14,8 +14,8 @@ from sparkvec.training.export_tasks import check_weights, export_block
 from sparkvec.training.trainer import ModelExport, TrainingContext
 from sparkvec.training.warm_start import GLOBAL_PARAMETER_DIRECTORY
 from sparkvec.vectors import Vectors
-from sparkvec.vectors.run_files import MODEL_PHRASES_DIRECTORY
-lazy from sparkvec.corpus.phrases import read_phrases
+from sparkvec.vectors.io.run_files import MODEL_PHRASES_DIRECTORY
+lazy from sparkvec.corpus.phrases.joining import read_phrases
 
 
 def _select_blocks(context: TrainingContext, row_count: int | None) -> list[tuple[int, slice]]:

@@ -8,11 +8,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from sparkvec.backends.protocol import Resources
-from sparkvec.backends.worker_memory import BUSY_WORKER_BYTES, IDLE_WORKER_FRACTION, suggest_memory_remedy
-from sparkvec.backends.worker_memory import format_byte_size as format_byte_size
+from sparkvec.backends.worker_memory import (
+    BUSY_WORKER_BYTES,
+    IDLE_WORKER_FRACTION,
+    format_byte_size,
+    suggest_memory_remedy,
+)
 from sparkvec.config import Settings
+from sparkvec.corpus.corpus import Corpus
 from sparkvec.corpus.encoding import Shard
-from sparkvec.corpus.stages import Corpus
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.layout import Float64Array, Int64Array
 

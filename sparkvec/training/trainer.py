@@ -9,7 +9,7 @@ import numpy as np
 
 from sparkvec.backends.protocol import Backend
 from sparkvec.config import Settings
-from sparkvec.corpus.stages import Corpus, DerivedStage
+from sparkvec.corpus.corpus import Corpus, DerivedStage
 from sparkvec.numerics.arrow_conversion import to_numpy
 from sparkvec.numerics.layout import Float32Array, Float64Array, Int64Array
 from sparkvec.run_directory.writer import RunWriter

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from sparkvec.numerics.layout import Int64Array
-from sparkvec.vectors.model import Key, Vectors
+from sparkvec.vectors.key_lookup import Key
+from sparkvec.vectors.model import Vectors
 
 
 class CaseInsensitiveIndex:

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sparkvec.numerics.layout import Float32Array, Int64Array
+from sparkvec.search.arguments import InvalidArgumentError, list_keys, list_terms, validate_integer
 from sparkvec.search.exact import compute_cosine, compute_cosines, compute_norms, normalize_rows
-from sparkvec.vectors.arguments import InvalidArgumentError, list_keys, list_terms, validate_integer
 from sparkvec.vectors.key_lookup import Key
 from sparkvec.vectors.similarity import Keys, Neighbors, SimilarityQueries, Term
 

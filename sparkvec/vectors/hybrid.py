@@ -12,9 +12,10 @@ from sparkvec.run_directory.writer import acquire_run_directory
 from sparkvec.search.exact import normalize_rows
 from sparkvec.storage.paths import PathLike, translate_system_errors
 from sparkvec.vectors.case_insensitive_index import CaseInsensitiveIndex
-from sparkvec.vectors.loading import ModelSource, OneOrMore, assign_labels, load
-from sparkvec.vectors.model import TOKENIZER_SETTINGS, Key, Vectors
-from sparkvec.vectors.parquet import write_parts
+from sparkvec.vectors.io.loading import ModelSource, OneOrMore, assign_labels, load
+from sparkvec.vectors.io.parquet import write_parts
+from sparkvec.vectors.key_lookup import Key
+from sparkvec.vectors.model import TOKENIZER_SETTINGS, Vectors
 
 type Scale = Literal["unit", "none"]
 

@@ -10,12 +10,13 @@ import pyarrow as pa
 
 from sparkvec.numerics.arrow_conversion import to_lists
 from sparkvec.numerics.layout import Float32Array
+from sparkvec.search.arguments import InvalidArgumentError, validate_integer
 from sparkvec.search.exact import normalize_rows
-from sparkvec.vectors.arguments import InvalidArgumentError, validate_integer
 from sparkvec.vectors.gensim_api import GensimMembers
-from sparkvec.vectors.key_lookup import Key as Key
-from sparkvec.vectors.parquet_columns import build_key_columns
-lazy from sparkvec.vectors import recommendation, text_embedding
+from sparkvec.vectors.io.parquet_columns import build_key_columns
+from sparkvec.vectors.key_lookup import Key
+lazy from sparkvec.recommendation import recommender as recommendation
+lazy from sparkvec.vectors import text_embedding
 
 TOKENIZER_SETTINGS = ("tokenizer", "lowercase", "language")
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from sparkvec.numerics.layout import BoolArray, Float32Array, Int64Array
 from sparkvec.search.analogy_search import COSMUL_EPSILON
+from sparkvec.search.arguments import KEY_TYPES, InvalidArgumentError, list_keys, list_terms, validate_integer
 from sparkvec.search.exact import (
     build_inner_product_scorer,
     compute_cosine,
@@ -19,7 +20,6 @@ from sparkvec.search.exact import (
     select_top_k,
 )
 from sparkvec.search.lazy_matrix import LazyMatrix, RowSource, derive_matrix, iter_blocks, select_rows
-from sparkvec.vectors.arguments import KEY_TYPES, InvalidArgumentError, list_keys, list_terms, validate_integer
 from sparkvec.vectors.key_lookup import Key
 from sparkvec.vectors.table import VectorTable
 

@@ -13,7 +13,7 @@ from sparkvec.numerics.arrow_conversion import get_string_bytes, to_arrow
 from sparkvec.numerics.layout import Float32Array, Int32Array, Int64Array
 from sparkvec.search.lazy_matrix import LazyMatrix, RowSource
 from sparkvec.storage.paths import StoragePath
-from sparkvec.vectors.parquet_columns import write_columns
+from sparkvec.vectors.io.parquet_columns import write_columns
 
 END_OF_SENTENCE = b"</s>"  # fastText gives this word no n-grams
 BYTES_PER_CHUNK = 1 << 16  # of words hashed together, so that the intermediate arrays stay in cache

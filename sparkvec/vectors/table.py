@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import to_arrow, to_keys
 from sparkvec.numerics.layout import BoolArray, Float32Array, Int64Array
+from sparkvec.search.arguments import KEY_TYPES, InvalidArgumentError, list_keys, validate_integer
 from sparkvec.search.exact import normalize_rows
 from sparkvec.search.lazy_matrix import LazyMatrix, RowSource, derive_matrix, iter_blocks, select_rows
-from sparkvec.vectors.arguments import KEY_TYPES, InvalidArgumentError, list_keys, validate_integer
 from sparkvec.vectors.key_lookup import Key, KeyLookup
 from sparkvec.vectors.subwords import SubwordTable
 from sparkvec.vectors.unknown_words import create_unknown_word_error

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from sparkvec.corpus.tokenizer import Tokenizer, is_text
 from sparkvec.numerics.layout import Float32Array
-from sparkvec.vectors.arguments import InvalidArgumentError
+from sparkvec.search.arguments import InvalidArgumentError
 from sparkvec.vectors.pooling import compute_sequence_means
 from sparkvec.vectors.table import VectorTable
 

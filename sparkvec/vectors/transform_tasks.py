@@ -16,7 +16,7 @@ from sparkvec.storage.array_file import ArrayFileReader, write_arrays
 from sparkvec.storage.local_copy import get_local_copy
 from sparkvec.storage.paths import StoragePath
 from sparkvec.vectors import Vectors
-from sparkvec.vectors.parquet_columns import build_key_columns
+from sparkvec.vectors.io.parquet_columns import build_key_columns
 from sparkvec.vectors.subwords import SubwordTable
 lazy from sparkvec.numerics.key_index import KeyIndex
 lazy from sparkvec.vectors.pooling import compute_sequence_means

@@ -9,7 +9,7 @@ from pyspark.ml import Pipeline, PipelineModel
 
 import sparkvec
 from sparkvec.errors import SparkvecError
-from sparkvec.models.word2vec import tasks
+from sparkvec.models.word2vec.distributed import replica_task as tasks
 from tests.support import read_metrics, snapshot_directory
 
 COMMON_SETTINGS = {"dim": 8, "threads": 1, "seed": 3, "keep_output": True}

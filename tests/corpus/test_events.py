@@ -11,9 +11,11 @@ import pytest
 import sparkvec
 from sparkvec.backends import event_sort, shuffle
 from sparkvec.cli import main
-from sparkvec.corpus import counting_tasks, event_tasks, files
-from sparkvec.corpus.event_times import convert_times, convert_to_decimal_seconds
+from sparkvec.corpus import counting_tasks
+from sparkvec.corpus.events import tasks as event_tasks
+from sparkvec.corpus.events.times import convert_times, convert_to_decimal_seconds
 from sparkvec.corpus.readers import text_reader
+from sparkvec.corpus.sources import files
 from sparkvec.errors import SparkvecError
 from sparkvec.models.registry import resolve_settings
 from tests.support import read_word_counts

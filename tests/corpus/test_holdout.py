@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sparkvec
-from sparkvec.corpus import files, holdout
+from sparkvec.corpus import holdout
+from sparkvec.corpus.sources import files
 from sparkvec.errors import SparkvecError
 from tests.support import read_cooccurrences, read_metrics, read_word_counts
 

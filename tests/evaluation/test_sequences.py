@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sparkvec import SparkvecError, Vectors
 from sparkvec.evaluation import sequences as sequences_module
 from sparkvec.evaluation.sequences import Sequences, read_sequences, score_sequences, summarize_sequences
-from sparkvec.vectors.recommendation_scores import build_scoring_matrices
+from sparkvec.recommendation.scoring import build_scoring_matrices
 
 
 def create_sequences(rows):

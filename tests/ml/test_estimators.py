@@ -17,7 +17,7 @@ import sparkvec
 from sparkvec import synthetic_corpus
 from sparkvec.errors import SparkvecError
 from sparkvec.ml import GloVe, GloVeModel, Word2Vec, Word2VecModel
-from sparkvec.vectors import run_files
+from sparkvec.vectors.io import run_files
 from sparkvec.vectors.subwords import SubwordTable
 
 PREDICTION_SCRIPT = """

@@ -4,7 +4,7 @@ from pyspark.sql import functions
 
 from sparkvec.errors import SparkvecError
 from sparkvec.ml import Word2Vec, Word2VecModel
-from tests.corpus.test_phrases import generate_sentences
+from tests.corpus.phrases.test_joining import generate_sentences
 
 
 def fit_event_model(spark):

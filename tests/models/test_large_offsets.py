@@ -5,8 +5,8 @@ import pytest
 
 from sparkvec.models.glove import kernels as glove_kernels
 from sparkvec.models.registry import resolve_settings
-from sparkvec.models.word2vec.batch_trainer import BatchTrainer
-from sparkvec.models.word2vec.losses import RowTables
+from sparkvec.models.word2vec.kernels.batch_trainer import BatchTrainer
+from sparkvec.models.word2vec.kernels.losses import RowTables
 from sparkvec.models.word2vec.sampling_tables import build_sampling_tables
 from sparkvec.numerics.rng import derive_rng_key
 

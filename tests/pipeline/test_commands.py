@@ -9,7 +9,7 @@ import pytest
 
 import sparkvec
 from sparkvec.config import CORPUS_SETTING_NAMES, Settings
-from sparkvec.corpus import stages
+from sparkvec.corpus import corpus as stages
 from sparkvec.errors import SparkvecError
 from sparkvec.models.glove import cooccurrence
 from tests.support import read_cooccurrences, read_matrix_bytes, read_metrics

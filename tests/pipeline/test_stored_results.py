@@ -11,7 +11,7 @@ import time
 import pytest
 
 import sparkvec
-from sparkvec.corpus import fingerprint
+from sparkvec.corpus.sources import fingerprint
 from sparkvec.errors import SparkvecError
 from sparkvec.models.word2vec.trainer import Word2VecTrainer
 from sparkvec.run_directory.writer import RunWriter

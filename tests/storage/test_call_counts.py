@@ -7,9 +7,9 @@ import pytest
 
 import sparkvec
 from sparkvec.backends.in_process import InProcessBackend
-from sparkvec.corpus import files
-from sparkvec.models.word2vec import validation_batch
-from sparkvec.models.word2vec.validation_batch import BLOCKS_PER_OFFSET, SAMPLE_OFFSET_COUNT
+from sparkvec.corpus.sources import files
+from sparkvec.models.word2vec.distributed import damping as validation_batch
+from sparkvec.models.word2vec.distributed.damping import BLOCKS_PER_OFFSET, SAMPLE_OFFSET_COUNT
 from sparkvec.run_directory.reader import RunReader
 from tests.storage.file_systems import RemoteHandler, create_remote_path
 

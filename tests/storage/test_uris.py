@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from sparkvec.errors import SparkvecError
-from sparkvec.storage.paths import StoragePath, redact_secrets
+from sparkvec.storage.paths import StoragePath
+from sparkvec.storage.uris import redact_secrets
 
 S3_OPTIONS = "?region=us-east-1&endpoint_override=127.0.0.1:9&scheme=http"
 GCS_OPTIONS = "?endpoint_override=127.0.0.1:9&scheme=http"

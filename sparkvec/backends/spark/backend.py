@@ -30,8 +30,9 @@ from sparkvec.backends.spark.session import (
 from sparkvec.backends.spark.versions import check_spark_version
 from sparkvec.backends.worker_memory import check_worker_memory
 from sparkvec.errors import SparkvecError
-from sparkvec.storage.paths import StoragePath, redact_secrets
+from sparkvec.storage.paths import StoragePath
 from sparkvec.storage.table_file import read_schema
+from sparkvec.storage.uris import redact_secrets
 lazy from sparkvec.backends.spark.executor_pool import ExecutorPool
 lazy from sparkvec.backends.spark.jobs import RESULT_SCHEMA, collect_results, defer_interrupt, run_tasks
 lazy from sparkvec.backends.spark.private_api import convert_arrow_schema

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sparkvec.errors import SparkvecError
-from sparkvec.storage.paths import redact_secrets
+from sparkvec.storage.uris import redact_secrets
 
 _USER_ERROR_PATTERN = re.compile(r"sparkvec\.errors\.SparkvecError: (.*?)(?: SQLSTATE|$)", re.MULTILINE)
 _ENVIRONMENT_PATTERN = re.compile(

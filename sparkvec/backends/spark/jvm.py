@@ -17,7 +17,7 @@ lazy from pyspark.errors import PySparkRuntimeError
 
 from sparkvec.backends.spark.archive import configure_cds_archive
 from sparkvec.errors import SparkvecError
-from sparkvec.storage.paths import redact_secrets
+from sparkvec.storage.uris import redact_secrets
 lazy from sparkvec.backends.spark.private_api import launch_jvm
 
 _JAVA_INSTALLATION_HELP = (

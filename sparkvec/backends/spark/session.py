@@ -13,7 +13,6 @@ lazy from pyspark.sql import SparkSession
 
 lazy from sparkvec.backends.spark import private_api
 lazy from sparkvec.backends.spark.jvm import build_start_error, start_jvm
-lazy from sparkvec.backends.spark.jvm import require_java as require_java
 lazy from sparkvec.backends.spark.resources import ClusterConfig
 lazy from sparkvec.backends.spark.versions import check_pyspark_version
 

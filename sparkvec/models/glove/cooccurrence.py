@@ -3,8 +3,8 @@
 import logging
 from functools import partial
 
-from sparkvec.corpus.stages import Corpus, DerivedStage, StageResult
-from sparkvec.corpus.vocabulary import batch_partitions
+from sparkvec.corpus.corpus import Corpus, DerivedStage, StageResult
+from sparkvec.corpus.vocabulary.building import batch_partitions
 from sparkvec.numerics.layout import TOKENS_PER_BLOCK
 from sparkvec.storage.paths import StoragePath
 lazy from sparkvec.models.glove.cooccurrence_import import import_partial_counts

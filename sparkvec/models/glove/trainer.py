@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sparkvec.config import Settings
-from sparkvec.corpus.stages import Corpus, DerivedStage
+from sparkvec.corpus.corpus import Corpus, DerivedStage
 from sparkvec.models.glove.cooccurrence import COOCCURRENCE_STAGE, estimate_nonzero_count
 from sparkvec.models.glove.cost_model import GloveCostModel
 from sparkvec.numerics.layout import Float32Array, Int64Array

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sparkvec.backends.protocol import Resources
 from sparkvec.config import Settings
 from sparkvec.errors import SparkvecError
-from sparkvec.models.word2vec.block_files import MAX_TRANSFER_THREAD_COUNT
+from sparkvec.models.word2vec.distributed.shard_files import MAX_TRANSFER_THREAD_COUNT
 from sparkvec.models.word2vec.round_starts import estimate_longest_round
 from sparkvec.numerics.layout import TOKENS_PER_BLOCK, get_row_stride
 from sparkvec.training.planner import (

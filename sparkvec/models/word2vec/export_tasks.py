@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from sparkvec.models.word2vec.ngram_means import compute_ngram_means, compute_word_means
-from sparkvec.models.word2vec.task_config import Word2VecTaskConfig
+from sparkvec.models.word2vec.distributed.task_config import Word2VecTaskConfig
+from sparkvec.models.word2vec.subwords.ngram_means import compute_ngram_means, compute_word_means
 from sparkvec.numerics.layout import Float32Array, Float64Array
 from sparkvec.storage.array_file import read_arrays, write_arrays
 from sparkvec.storage.paths import StoragePath, generate_unique_path

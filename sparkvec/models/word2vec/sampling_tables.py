@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparkvec.config import Settings
-from sparkvec.models.word2vec.batch_trainer import ModelSpec
-from sparkvec.models.word2vec.losses import RowTables
+from sparkvec.models.word2vec.kernels.batch_trainer import ModelSpec
+from sparkvec.models.word2vec.kernels.losses import RowTables
 from sparkvec.models.word2vec.sampling import Sampler, build_alias_table, build_huffman_tree
-from sparkvec.models.word2vec.subword_tables import SubwordTables
+from sparkvec.models.word2vec.subwords.tables import SubwordTables
 from sparkvec.numerics.layout import TOKENS_PER_BLOCK, BoolArray, Float32Array, Float64Array, Int64Array
 
 MIN_DEFAULT_SUBSAMPLING_THRESHOLD = 1e-4

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from sparkvec.config import Settings, parse_settings
 from sparkvec.config.training_settings import MIN_DEFAULT_EPOCH_COUNT
-from sparkvec.corpus.stages import Corpus
+from sparkvec.corpus.corpus import Corpus
 from sparkvec.errors import SparkvecError
 lazy from sparkvec.models.word2vec.sampling_tables import choose_subsampling_threshold
 

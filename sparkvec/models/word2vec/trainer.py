@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from sparkvec.config import Settings
-from sparkvec.corpus.stages import Corpus, DerivedStage
+from sparkvec.corpus.corpus import Corpus, DerivedStage
 from sparkvec.models.word2vec.cost_model import Word2VecCostModel
 from sparkvec.models.word2vec.round_starts import compute_round_starts
 from sparkvec.models.word2vec.setting_rules import Word2VecSettingRules
@@ -19,14 +19,14 @@ from sparkvec.storage.paths import StoragePath
 from sparkvec.training.planner import describe_workload
 from sparkvec.training.progress_reporting import ReplicaResult
 from sparkvec.training.trainer import CheckpointFiles, ModelExport, TrainingContext
-lazy from sparkvec.models.word2vec.exchange import Exchange
-lazy from sparkvec.models.word2vec.model_export import prepare_model_export
+lazy from sparkvec.models.word2vec.distributed.damping import ValidationBatch
+lazy from sparkvec.models.word2vec.distributed.replica_task import train_replica
+lazy from sparkvec.models.word2vec.distributed.synchronization import Exchange
+lazy from sparkvec.models.word2vec.distributed.task_config import Word2VecTaskConfig
+lazy from sparkvec.models.word2vec.export import prepare_model_export
 lazy from sparkvec.models.word2vec.sampling_tables import SamplingTables, build_sampling_tables
 lazy from sparkvec.models.word2vec.schedule import MAX_BLOCKS_PER_READ, Schedule
-lazy from sparkvec.models.word2vec.subword_tables import build_subword_tables, count_concurrent_blocks
-lazy from sparkvec.models.word2vec.task_config import Word2VecTaskConfig
-lazy from sparkvec.models.word2vec.tasks import train_replica
-lazy from sparkvec.models.word2vec.validation_batch import ValidationBatch
+lazy from sparkvec.models.word2vec.subwords.tables import build_subword_tables, count_concurrent_blocks
 lazy from sparkvec.models.word2vec.warm_start import WarmStart
 
 LEARNING_RATE_SCALE_PER_DOUBLING = 0.07  # of the replica count, since the adaptive merge shortens the replicas' steps

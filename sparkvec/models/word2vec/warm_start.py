@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from sparkvec.models.word2vec.ngram_means import estimate_word_block_bytes
-from sparkvec.models.word2vec.subword_tables import SubwordTables
-from sparkvec.models.word2vec.task_config import Word2VecTaskConfig
+from sparkvec.models.word2vec.distributed.task_config import Word2VecTaskConfig
+from sparkvec.models.word2vec.subwords.ngram_means import estimate_word_block_bytes
+from sparkvec.models.word2vec.subwords.tables import SubwordTables
 from sparkvec.models.word2vec.warm_start_tasks import InitialModel, write_initial_chunk
 from sparkvec.numerics.layout import Float32Array, Float64Array, Int32Array
 from sparkvec.storage.paths import StoragePath

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparkvec.backends.cancellation import raise_if_cancelled
-from sparkvec.models.word2vec.ngram_means import compute_word_means
-from sparkvec.models.word2vec.task_config import Word2VecTaskConfig
+from sparkvec.models.word2vec.distributed.task_config import Word2VecTaskConfig
+from sparkvec.models.word2vec.subwords.ngram_means import compute_word_means
 from sparkvec.numerics.layout import Float32Array
 from sparkvec.storage.array_file import write_arrays
 from sparkvec.storage.paths import StoragePath

@@ -4,7 +4,7 @@ import pytest
 
 from sparkvec.models.registry import resolve_settings
 from sparkvec.models.word2vec.sampling_tables import build_sampling_tables, compute_row_rate_scales
-from sparkvec.models.word2vec.subword_tables import WORD_STEP_FRACTIONS, build_subword_tables
+from sparkvec.models.word2vec.subwords.tables import WORD_STEP_FRACTIONS, build_subword_tables
 from sparkvec.vectors.subwords import compute_ngram_buckets
 
 COUNTS = np.array([10**9, 10**6, 1000, 1, 0])

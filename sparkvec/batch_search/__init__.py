@@ -1,0 +1,1 @@
+"""Neighbours and recommendations for many queries, on any backend."""

@@ -1,0 +1,1 @@
+"""Detecting collocations, and joining their words."""

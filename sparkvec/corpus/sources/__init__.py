@@ -1,0 +1,1 @@
+"""What a corpus may be: files, pipes, Python data or tables."""

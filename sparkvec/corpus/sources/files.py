@@ -1,0 +1,109 @@
+"""A corpus of files: their format, and their partitioning into the tasks' input splits."""
+
+import logging
+import operator
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+from sparkvec.config import CorpusSettings
+from sparkvec.corpus.counting_tasks import PARTITION_BYTES
+from sparkvec.corpus.readers.text_reader import FileSplit, TextDecoder, parse_suffixes
+from sparkvec.corpus.sources.fingerprint import compute_fingerprint, compute_format_1_fingerprint
+from sparkvec.corpus.sources.listing import list_corpus_files
+from sparkvec.corpus.sources.run_files import FileEntry
+from sparkvec.errors import SparkvecError
+from sparkvec.storage.paths import PathLike, StoragePath
+
+_TABLE_FORMATS = frozendict(
+    {".parquet": "parquet", ".pq": "parquet", ".csv": "csv", ".tsv": "csv"}
+    | dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl")
+)
+_UNSUPPORTED_SUFFIX_PATTERN = re.compile(
+    r"\.(zip|tar|tgz|tbz2?|txz|7z|rar|lz4|snappy|docx?|xlsx?|od[ts]|pdf|rtf|epub|orc|avro)"
+)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class FileSource:
+    format: str
+    split_groups: list[list[FileSplit]]  # one for each call of a task, in corpus order
+    fingerprint: str
+    format_1_fingerprint: str
+    size_bytes: int
+    permissions: int  # the permission bits that all the files have
+    is_output_directory: bool = False  # the corpus was named by the path of its own run directory
+
+
+def infer_format(files: Sequence[FileEntry], input_format: str, default_format: str = "text") -> str:
+    """`default_format` is that of a file whose suffix names none."""
+    is_inferred = input_format in ("auto", "counts")
+    formats: dict[str, StoragePath] = {}
+    for file, _ in files:
+        suffix = parse_suffixes(file)[0]
+        if _UNSUPPORTED_SUFFIX_PATTERN.fullmatch(suffix):
+            raise SparkvecError(
+                f"{file} is an archive or a document, which is not read. Extract it, or save it as plain text. "
+                "Text may be compressed as .gz, .bz2, .xz or .zst."
+            )
+        inferred_format = _TABLE_FORMATS.get(suffix, default_format)
+        formats.setdefault(inferred_format if is_inferred else input_format, file)
+    if len(formats) > 1:
+        description = " and ".join(f"{file_format} ({file})" for file_format, file in formats.items())
+        raise SparkvecError(f"The corpus mixes {description}. Select one format with a glob, or set --input-format.")
+    return next(iter(formats))
+
+
+def infer_corpus_format(files: Sequence[FileEntry], settings: CorpusSettings) -> str:
+    has_csv_settings = settings.column and (settings.delimiter or not settings.header)
+    return infer_format(files, settings.input_format, "csv" if has_csv_settings else "text")
+
+
+def _compute_input_splits(files: Sequence[FileEntry], file_format: str, decoder: TextDecoder) -> list[list[FileSplit]]:
+    """Groups of about equal bytes. They depend only on the files, so that any cluster gives the same result."""
+    total_bytes = sum(info.size for _, info in files)
+    # A multiple of 4 balances a few cores.
+    group_count = -(-total_bytes // (4 * PARTITION_BYTES)) * 4 if total_bytes > PARTITION_BYTES // 8 else 1
+    remaining_bytes = group_bytes = max(1, -(-total_bytes // group_count))
+    groups: list[list[FileSplit]] = [[]]
+    for file, info in files:
+        is_splittable = file_format == "parquet" or (file_format != "csv" and decoder.can_split(file))
+        start = 0
+        while start < info.size:
+            if remaining_bytes <= 0:
+                groups.append([])
+                remaining_bytes = group_bytes
+            stop = min(info.size, start + remaining_bytes) if is_splittable else info.size
+            groups[-1].append(FileSplit(file, start, stop, info.size))
+            remaining_bytes, start = remaining_bytes - (stop - start), stop
+    return groups
+
+
+def open_files(
+    paths: Iterable[PathLike],
+    settings: CorpusSettings,
+    output_directory: StoragePath,
+    content_digests: Mapping[StoragePath, str] = frozendict(),
+) -> FileSource:
+    """`content_digests` identifies those of `paths` that are temporary copies."""
+    storage_paths = list(map(StoragePath.from_uri, paths))
+    files = list_corpus_files(storage_paths)
+    file_format, size_bytes = infer_corpus_format(files, settings), sum(info.size for _, info in files)
+    if not size_bytes:
+        raise SparkvecError(f"The corpus is empty: {len(files)} file(s) with 0 bytes and 0 tokens.")
+    if empty_files := [file for file, info in files if not info.size]:
+        if file_format == "parquet":
+            raise SparkvecError(f"{empty_files[0]} has 0 bytes, so it is not a Parquet file. Restore or remove it.")
+        log.info("Skipped %d empty file(s), such as %s", len(empty_files), empty_files[0])
+    return FileSource(
+        file_format,
+        _compute_input_splits(files, file_format, TextDecoder(settings.encoding, settings.encoding_errors)),
+        compute_fingerprint(files, content_digests),
+        compute_format_1_fingerprint(files),
+        size_bytes,
+        reduce(operator.and_, (file.get_permissions() for file, _ in files)),
+        storage_paths == [output_directory],
+    )

@@ -1,0 +1,1 @@
+"""From the counts of partitions to one vocabulary."""

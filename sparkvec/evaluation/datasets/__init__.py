@@ -1,0 +1,1 @@
+"""Reading analogy questions and rated word pairs."""

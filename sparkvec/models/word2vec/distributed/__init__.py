@@ -1,0 +1,1 @@
+"""Training several replicas, and merging their updates through files."""

@@ -1,0 +1,1 @@
+"""The compiled training loops, and the threads that run them on one replica."""

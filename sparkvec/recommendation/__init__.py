@@ -1,0 +1,1 @@
+"""Ranking items for a history."""

@@ -1,0 +1,129 @@
+"""Reading the vectors of a run directory.
+
+Its subwords, phrases and output vectors are opened on first use. A small matrix is read when it is opened, and the
+rows of a large one are read on demand.
+"""
+
+import os
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+
+from sparkvec.errors import SparkvecError
+from sparkvec.run_directory.reader import RunReader
+from sparkvec.search.lazy_matrix import LazyMatrix, RowSource
+from sparkvec.storage.array_file import read_arrays
+from sparkvec.storage.paths import PathLike, StoragePath
+from sparkvec.vectors.io.file_snapshot import FileSnapshot
+from sparkvec.vectors.io.parquet import concatenate_buckets, concatenate_counts, concatenate_keys
+from sparkvec.vectors.io.parquet_matrix import ParquetMatrix
+from sparkvec.vectors.model import Vectors
+from sparkvec.vectors.subwords import SubwordTable
+from sparkvec.vectors.table import Deferred
+lazy from sparkvec.corpus.phrases.joining import read_phrases
+
+MODEL_PHRASES_DIRECTORY = "model_phrases"  # the vectors keep a copy, since `phrases/` is replaced with the vocabulary
+MAX_RESIDENT_VALUES = 1 << 26  # 256 MB; a larger matrix stays in its files
+
+
+class _RunFiles:
+    """The parts of one run's model. With `eager`, large matrices are read into memory too."""
+
+    def __init__(self, run: RunReader, top: int | None, eager: bool, owner: object = None) -> None:
+        self._settings, self._top, self._eager = run.get_settings("vectors"), top, eager
+        directories = ("vectors", "output_vectors", "subword_vectors", "global_parameters", MODEL_PHRASES_DIRECTORY)
+        self._snapshots = {
+            name: FileSnapshot(files, owner) for name in directories if (files := run.list_files("vectors", name))
+        }
+        if "vectors" not in self._snapshots:
+            raise SparkvecError(f"The manifest of {run.root} lists no files under vectors/. Restore it from a copy.")
+
+    def _read_if_small(self, matrix: ParquetMatrix) -> RowSource:
+        return matrix[:] if self._eager or len(matrix) * matrix.shape[1] <= MAX_RESIDENT_VALUES else matrix
+
+    def _open_vectors(self, snapshot: FileSnapshot, **parts: Deferred[object]) -> Vectors:
+        if not len(matrix := ParquetMatrix(snapshot, "word", self._top)):
+            raise SparkvecError(f"There are no vectors in {snapshot.files[0].parent}.")
+        read_keys = cache(lambda: concatenate_keys(matrix.read_column("word"), snapshot.files[0].parent))
+        read_counts = cache(lambda: concatenate_counts(matrix.read_column("count")))
+        rows = self._read_if_small(matrix)
+        keys, counts = (read_keys, read_counts) if rows is matrix else (read_keys(), read_counts())
+        return Vectors(keys, rows, counts, self._settings, **parts)  # type: ignore[arg-type]
+
+    def _defer_read[T](self, directory: str, read: Callable[[FileSnapshot], T]) -> Deferred[T]:
+        if not (snapshot := self._snapshots.get(directory)):
+            return None
+        return read(snapshot) if self._eager else cache(partial(read, snapshot))
+
+    def _open_subword_table(self, snapshot: FileSnapshot) -> SubwordTable:
+        matrix, settings = ParquetMatrix(snapshot, "bucket"), self._settings
+        buckets = concatenate_buckets(matrix.read_column("bucket"), snapshot.files[0].parent, settings["buckets"])
+        rows = self._read_if_small(matrix) if len(matrix) else matrix[:].reshape(0, settings["dim"])
+        return SubwordTable(buckets, rows, settings["min_ngram"], settings["max_ngram"], settings["buckets"])
+
+    def open_output_vectors(self) -> Vectors | None:
+        if "output_vectors" not in self._snapshots:
+            return None
+        vectors = self._open_vectors(self._snapshots["output_vectors"])
+        snapshot = self._snapshots.get("global_parameters")
+        if snapshot and (mean := snapshot.read_file(read_arrays).get("embedding_mean")) is not None:
+            vectors.settings["embedding_mean"] = mean.tolist()  # recovers the input vectors from their sums
+        return vectors
+
+    def open_vectors(self) -> Vectors:
+        return self._open_vectors(
+            self._snapshots["vectors"],
+            subwords=self._defer_read("subword_vectors", self._open_subword_table),
+            output_vectors=self._defer_read("output_vectors", lambda _: self.open_output_vectors()),
+            phrases=self._defer_read(MODEL_PHRASES_DIRECTORY, lambda snapshot: snapshot.read_file(read_phrases)),
+        )
+
+
+def read_output_vectors(run: RunReader, top: int | None, eager: bool) -> Vectors | None:
+    """The first `top` output vectors of `run`, or None if it did not keep them."""
+    return _RunFiles(run, top, eager).open_output_vectors()
+
+
+def read_run(run: RunReader, top: int | None, eager: bool) -> Vectors:
+    """The first `top` vectors of `run`. With `eager`, the result does not depend on the run's files."""
+    if "vectors" not in run.stages and run.manifest.pending and run.manifest.pending.checkpoint:
+        raise SparkvecError(
+            f"{run.root} holds no finished vectors: its training is running, or was interrupted. Run its command again "
+            "to finish it. To query the unfinished model, use sparkvec.load_checkpoint, or --checkpoint with `similar` "
+            "or `evaluate`."
+        )
+    return _RunFiles(run, top, eager).open_vectors()
+
+
+class _DirectoryOwner:
+    """Deletes `directory` when it is garbage-collected, or at exit. A pickled or forked copy deletes nothing."""
+
+    def __init__(self, directory: StoragePath) -> None:
+        process_id = os.getpid()
+
+        def delete_directory() -> None:
+            with suppress(OSError):
+                if os.getpid() == process_id:
+                    directory.delete()
+
+        self.delete_directory = weakref.finalize(self, delete_directory)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return object, ()
+
+
+def load_trained_run(directory: PathLike, is_temporary: bool = False) -> Vectors:
+    """The model that was just trained in `directory`. Only its large matrices still depend on the run's files.
+
+    With `is_temporary`, `directory` is deleted as soon as nothing depends on it.
+    """
+    run = RunReader.try_open(directory)
+    assert run
+    owner = _DirectoryOwner(run.root) if is_temporary else None
+    vectors = _RunFiles(run, None, False, owner).open_vectors()
+    parts = [vectors, vectors.output_vectors, vectors.subwords]
+    _ = vectors.phrases
+    if owner and not any(isinstance(part.row_source, LazyMatrix) for part in parts if part):
+        owner.delete_directory()
+    return vectors
