@@ -34,10 +34,12 @@ class SequenceBatch(NamedTuple):
 
 def list_paths(paths: PathLike | Iterable[PathLike]) -> list[StoragePath]:
     """Resolve one path or several."""
-    return [*map(StoragePath.from_uri, [paths] if isinstance(paths, str | os.PathLike | StoragePath) else paths)]
+    if isinstance(paths, str | os.PathLike | StoragePath):
+        paths = [paths]
+    return list(map(StoragePath.from_uri, paths))
 
 
-def _to_item_lists(column: pa.Array) -> pa.Array:
+def _tokenize_sequences(column: pa.Array) -> pa.Array:
     items, item_indices, offsets = Tokenizer()(column)
     return pa.LargeListArray.from_arrays(to_arrow(offsets), items.take(to_arrow(item_indices)))
 
@@ -66,7 +68,7 @@ def _iter_table_batches(
             values = pa.nulls(len(batch), pa.large_string())
         elif is_text(values.type):
             values = parse_list_literals(values, column)
-        yield SequenceBatch(_to_item_lists(values), decode_column(batch.column(1)) if id_column else None)
+        yield SequenceBatch(_tokenize_sequences(values), decode_column(batch.column(1)) if id_column else None)
 
 
 def iter_sequence_batches(
@@ -90,4 +92,5 @@ def iter_sequence_batches(
     if id_column:
         raise SparkvecError(f"--id-column {id_column} needs a table, but {splits[0].file} is plain text.")
     for chunk in (chunk for split in splits for chunk in iter_line_chunks(split, TextDecoder())):
-        yield SequenceBatch(_to_item_lists(pc.split_pattern(to_keys([chunk.removesuffix("\n")]), "\n").flatten()))
+        lines = pc.split_pattern(to_keys([chunk.removesuffix("\n")]), "\n").flatten()
+        yield SequenceBatch(_tokenize_sequences(lines))

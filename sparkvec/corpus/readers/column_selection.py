@@ -1,12 +1,11 @@
 """Resolving the settings' column names against a table's schema."""
 
-from collections.abc import Sequence
 from itertools import chain
 
 import pyarrow as pa
 
 from sparkvec.config import CorpusSettings
-from sparkvec.corpus.readers.columns import describe_names, is_list, is_sequence_type, match_column
+from sparkvec.corpus.readers.columns import describe_names, has_columns, is_list, is_sequence_type, match_column
 from sparkvec.corpus.readers.text_reader import TextDecoder
 from sparkvec.corpus.sources.files import FileSource
 from sparkvec.errors import SparkvecError
@@ -16,29 +15,29 @@ COUNT_COLUMNS = ("word", "context", "weight")
 
 
 def list_name_candidates(settings: CorpusSettings) -> list[list[str]]:
-    """The item's, the groups' and the time's names. A comma in `group_by` is part of a name, or else a separator."""
+    """The alternative lists of item, group and time column names, in order of preference.
+
+    There are two if `group_by` contains a comma, which is either part of a name or a separator.
+    """
     if settings.input_format == "counts":
         return [list(COUNT_COLUMNS) if settings.header else ["1", "2", "3"]]
     group_names = [settings.group_by] if isinstance(settings.group_by, str) else settings.group_by or []
     split_names = [part.strip() for name in group_names for part in name.split(",") if part.strip()]
-    readings = [group_names, split_names] if split_names and split_names != group_names else [group_names]
-    return [[name for name in (settings.column, *names, settings.order_by) if name] for names in readings]
-
-
-def _has_columns(required_names: Sequence[str], schema: pa.Schema) -> bool:
-    return all(match_column(name, schema.names) is not None for name in required_names)
+    group_candidates = [group_names]
+    if split_names and split_names != group_names:
+        group_candidates.append(split_names)
+    return [[name for name in (settings.column, *names, settings.order_by) if name] for names in group_candidates]
 
 
 def select_columns(schema: pa.Schema, settings: CorpusSettings, location: object = "The table") -> list[str]:
     """The schema's names for the corpus's column, then for any that group and order events."""
     candidates = list_name_candidates(settings)
-    required_names = next((names for names in candidates if _has_columns(names, schema)), candidates[-1])
+    required_names = next((names for names in candidates if has_columns(names, schema.names)), candidates[-1])
     description = describe_names([f.name if pa.types.is_null(f.type) else f"{f.name} ({f.type})" for f in schema])
     if not required_names:
-        names = [field.name for field in schema if len(schema) == 1 or (field.name and is_sequence_type(field.type))]
-        if len(names) != 1:
+        required_names = [f.name for f in schema if len(schema) == 1 or (f.name and is_sequence_type(f.type))]
+        if len(required_names) != 1:
             raise SparkvecError(f"Set --column to the column of text or arrays. {location} has: {description}.")
-        required_names = names
     names = []
     for name in required_names:
         if (match := match_column(name, schema.names)) is None:
@@ -60,9 +59,11 @@ def read_table_schema(source: FileSource, settings: CorpusSettings) -> tuple[Tab
     decoder = TextDecoder(settings.encoding, settings.encoding_errors)
     reader = TableReader(source.format, decoder, settings.delimiter, settings.header)
     schema = pa.schema([])
-    for split in (split for split in chain(*source.split_groups) if split.start == 0):
+    first_splits = [split for split in chain(*source.split_groups) if split.start == 0]
+    for split in first_splits:
         for names in list_name_candidates(settings):
-            if _has_columns(names, schema := reader.read_schema(split, names)):
+            schema = reader.read_schema(split, names)
+            if has_columns(names, schema.names):
                 break
         if schema.names:
             select_columns(schema, settings, split.file)

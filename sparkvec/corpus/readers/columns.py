@@ -14,12 +14,18 @@ from sparkvec.errors import SparkvecError
 BATCH_BYTES = 1 << 22
 CONVERSION_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, UnicodeError)
 
+_LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+
 
 def match_column(name: str, names: Sequence[str]) -> str | None:
     """The only column called `name`, or else the only one that differs in case or surrounding whitespace."""
     matches = [other for other in names if other == name]
     matches = matches or [other for other in names if other.strip().casefold() == name.strip().casefold()]
     return matches[0] if len(matches) == 1 else None
+
+
+def has_columns(required_names: Iterable[str], names: Sequence[str]) -> bool:
+    return all(match_column(name, names) is not None for name in required_names)
 
 
 def require_columns(required_names: Iterable[str], names: Sequence[str], location: object) -> list[str]:
@@ -33,13 +39,12 @@ def require_columns(required_names: Iterable[str], names: Sequence[str], locatio
 
 
 def describe_names(names: Sequence[str]) -> str:
-    return (", ".join(name[:80] for name in names[:40]) or "no columns") + (", …" if len(names) > 40 else "")
+    description = ", ".join(name[:80] for name in names[:40]) or "no columns"
+    return f"{description}, …" if len(names) > 40 else description
 
 
 def is_list(data_type: pa.DataType) -> bool:
-    return isinstance(
-        data_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
-    )
+    return isinstance(data_type, _LIST_TYPES)
 
 
 def is_sequence_type(data_type: pa.DataType) -> bool:
@@ -73,28 +78,24 @@ def decode_column(values: pa.Array) -> pa.Array:
     return values.cast(pa.large_string()) if pa.types.is_string_view(values.type) else values
 
 
-def _is_missing(value: Any) -> bool:
-    is_nan = isinstance(value, float | np.floating) and np.isnan(value)
-    return value is None or bool(is_nan) or type(value).__name__ in ("NAType", "NaTType")
-
-
 def _is_collection(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
 def _format_value(value: Any) -> str | None:
-    if _is_missing(value):
+    is_float = isinstance(value, float | np.floating)
+    if value is None or (is_float and np.isnan(value)) or type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, bytes):
         return value.decode()
     if isinstance(value, Mapping) or _is_collection(value):
         raise ValueError(f"{value!r:.80} is nested")
-    if isinstance(value, float | np.floating) and value.is_integer():
+    if is_float and value.is_integer():
         return str(int(value))
     return str(value).encode(errors="surrogatepass").decode(errors="replace")
 
 
-def convert_values(values: Sequence[Any]) -> pa.Array:
+def _convert_values(values: Sequence[Any]) -> pa.Array:
     """Python values as a column. Values of mixed types become text, and text among arrays is split at whitespace.
 
     Raises `ValueError` for values that are neither text, numbers nor flat collections of these.
@@ -111,19 +112,23 @@ def convert_values(values: Sequence[Any]) -> pa.Array:
     return pa.array([list(map(_format_value, row)) for row in rows], pa.list_(pa.large_string()))
 
 
-def build_batch(columns: Mapping[str, Sequence[Any]], location: object, is_required: bool) -> pa.RecordBatch:
-    """Columns of Python values as a batch. One that cannot be converted is an error if `is_required`, else null."""
-    arrays = {}
-    for name, values in columns.items():
-        try:
-            arrays[name] = convert_values(values)
-        except ValueError as error:
-            if is_required:
-                raise SparkvecError(
-                    f"{location}: column {name!r} must hold text, numbers or flat arrays, but {error}."
-                ) from None
-            arrays[name] = pa.nulls(len(values))
-    return pa.record_batch(arrays)
+def convert_column(name: str, values: Sequence[Any], location: object, is_required: bool) -> pa.Array:
+    """Python values as a column. If they cannot be converted, that is an error if `is_required`, else all are null."""
+    try:
+        return _convert_values(values)
+    except ValueError as error:
+        if not is_required:
+            return pa.nulls(len(values))
+        problem = f"column {name!r} must hold text, numbers or flat arrays, but {error}"
+        raise SparkvecError(f"{location}: {problem}.") from None
+
+
+def convert_records(
+    records: Sequence[Mapping[Any, Any]], keys: Iterable[Any], location: object, is_required: bool
+) -> dict[str, pa.Array]:
+    """A column for each of `keys`, as in `convert_column`. A key that a record lacks is null."""
+    columns = {str(key): [record.get(key) for record in records] for key in keys}
+    return {name: convert_column(name, values, location, is_required) for name, values in columns.items()}
 
 
 def convert_tokens(values: pa.Array) -> pa.Array:
@@ -138,7 +143,7 @@ def convert_tokens(values: pa.Array) -> pa.Array:
     if pa.types.is_floating(data_type):
         return pc.if_else(pc.is_nan(values), None, values).cast(pa.int64())
     if pa.types.is_integer(data_type) or (pa.types.is_decimal(data_type) and data_type.scale == 0):
-        with suppress(pa.ArrowInvalid):  # an id beyond int64 is text
+        with suppress(pa.ArrowInvalid):  # An id beyond int64 becomes text.
             return values.cast(pa.int64())
     elif "binary" not in str(data_type) or pa.types.is_nested(data_type):
         raise pa.ArrowTypeError(f"it holds {data_type}")
@@ -150,13 +155,13 @@ def convert_sequences(column: pa.Array, name: str) -> pa.Array | None:
     column = decode_column(column)
     try:
         if not is_list(column.type):
-            column = convert_tokens(column)  # in a column of mixed types, a batch may hold only numbers
+            column = convert_tokens(column)  # In a column of mixed types, a batch may hold only numbers.
             return column if is_text(column.type) else column.cast(pa.string())
         value_type = column.type.value_type
         if pa.types.is_list(column.type) and (pa.types.is_string(value_type) or pa.types.is_signed_integer(value_type)):
             return column
-        tokens, lengths = convert_tokens(column.flatten()), pc.list_value_length(column).fill_null(0)
-        offsets = np.concatenate([[0], np.cumsum(lengths.to_numpy())])
+        tokens = convert_tokens(column.flatten())
+        offsets = np.cumulative_sum(pc.list_value_length(column).fill_null(0).to_numpy(), include_initial=True)
         return None if pa.types.is_null(tokens.type) else pa.LargeListArray.from_arrays(offsets, tokens)
     except CONVERSION_ERRORS as error:
         raise SparkvecError(

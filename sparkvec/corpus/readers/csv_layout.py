@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-from sparkvec.corpus.readers.columns import match_column
+from sparkvec.corpus.readers.columns import has_columns, match_column
 from sparkvec.corpus.readers.text_reader import MAX_TABLE_ROW_LENGTH
 
 DELIMITERS = (",", ";", "\t", "|", "::")
@@ -49,10 +49,12 @@ def _find_headerless_layout(lines: Sequence[str], delimiters: Sequence[str], sta
     data_lines = [line for line in lines[start + comment_count :] if line.strip()]
 
     def measure_layout(delimiter: str) -> tuple[bool, int]:
+        """Whether the first row has several fields and most rows have as many, then that field count."""
         widths = [len(row) for row, _ in _iter_rows(data_lines, delimiter)] or [0]
         return widths[0] > 1 and 2 * widths.count(widths[0]) > len(widths), widths[0]
 
-    delimiter = max(reversed(delimiters), key=measure_layout)  # in a tie, the commas are likelier to be content
+    # A tie goes to the later delimiter, since commas are the most likely to be part of a value.
+    delimiter = max(reversed(delimiters), key=measure_layout)
     if measure_layout(delimiter)[1] == 1:
         delimiter = delimiters[0]
     names = [str(number + 1) for number in range(measure_layout(delimiter)[1])]
@@ -69,7 +71,7 @@ def _iter_header_candidates(
         row, line_count = next(_iter_rows(lines[index:], delimiter), ([], 1))
         if row and row[0].startswith("#") and match_column(row[0].lstrip("# "), required_names):
             row[0] = row[0].lstrip("# ")
-        if any(row) and all(match_column(name, row) is not None for name in required_names):
+        if any(row) and has_columns(required_names, row):
             follows_title = all(width < _count_values(row) for width in title_widths)
             if follows_title or (follows_blank_line and len(title_widths) <= _MAX_TITLE_LINE_COUNT):
                 has_padding = delimiter != " " and len(row) > 1 and f"{delimiter} " in lines[index]
@@ -83,10 +85,12 @@ def find_csv_layout(
     text: str, delimiter: str | None, is_tsv: bool, has_header: bool, required_names: Sequence[str]
 ) -> CsvLayout:
     """The layout under which `text` has the columns `required_names`, or else that of its first line."""
-    lines, start = text.split("\n", _MAX_SAMPLE_LINE_COUNT)[:-1], 0
+    lines = text.split("\n", _MAX_SAMPLE_LINE_COUNT)[:-1]
+    start = 0
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_TABLE_ROW_LENGTH))
     if lines and (match := re.fullmatch(r'"?sep=(.)"?[,;\t]*', lines[0], re.IGNORECASE)):
-        delimiter, start = delimiter or match[1], 1
+        delimiter = delimiter or match[1]
+        start = 1
     delimiters = [delimiter] if delimiter else sorted(DELIMITERS, key=lambda other: is_tsv and other != "\t")
     if not has_header:
         return _find_headerless_layout(lines, delimiters[:1] if is_tsv else delimiters, start)
@@ -98,20 +102,17 @@ def find_csv_layout(
 
     def rank_layout(layout: CsvLayout) -> tuple[bool, bool, int, int]:
         is_exact = not layout.title_line_count and all(name in layout.column_names for name in required_names)
-        return (
-            is_exact,
-            is_tsv and layout.delimiter == "\t",
-            _count_values(layout.column_names),
-            -layout.first_data_line,
-        )
+        matches_suffix = is_tsv and layout.delimiter == "\t"
+        return is_exact, matches_suffix, _count_values(layout.column_names), -layout.first_data_line
 
     candidates = list_candidates(required_names, 1) if required_names else []
     if required_names and not any(rank_layout(layout)[0] for layout in candidates):
         candidates = list_candidates(required_names, len(lines))
-    layout = max(
-        candidates or list_candidates((), len(lines)), key=rank_layout, default=CsvLayout(delimiters[0], [], len(lines))
-    )
-    if candidates and len(layout.column_names) == 1 and not delimiter:
+    if not candidates:
+        empty_layout = CsvLayout(delimiters[0], [], len(lines))
+        return max(list_candidates((), len(lines)), key=rank_layout, default=empty_layout)
+    layout = max(candidates, key=rank_layout)
+    if len(layout.column_names) == 1 and not delimiter:
         # A single column shows no delimiter, and its writer quoted only its own, so any that occurs is content.
         return CsvLayout(PLACEHOLDER_DELIMITER, layout.column_names, layout.first_data_line, layout.title_line_count)
     return layout

@@ -10,6 +10,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import chain
 from typing import Literal
@@ -31,15 +32,17 @@ type Quoting = Literal["doubled", "backslash", "literal"]  # RFC 4180's, Spark's
 _FIELD_CONTENT_PATTERNS = frozendict(doubled=r'[^"]*+(?:""[^"]*+)*+', backslash=r'[^"\\]*+(?:\\.[^"\\]*+)*+')
 
 
+@dataclass
 class _MalformedRowError(Exception):
-    def __init__(self, line_index: int, problem: str) -> None:
-        self.line_index, self.problem = line_index, problem
+    line_index: int  # within the chunk
+    problem: str
 
 
 @cache
 def _compile_patterns(delimiter: str, quoting: Quoting, has_padding: bool) -> list[re.Pattern[str]]:
     """Patterns for complete rows, for a row that ends inside a quoted field, and for one quoted field."""
-    boundary, content = re.escape(delimiter) + r"\n", _FIELD_CONTENT_PATTERNS[quoting]
+    boundary = re.escape(delimiter) + r"\n"
+    content = _FIELD_CONTENT_PATTERNS[quoting]
     field_start = rf"(?:(?<![^{boundary}])|(?<={re.escape(delimiter)} ))" if has_padding else rf"(?<![^{boundary}])"
     quoted_field = rf'{field_start}"{content}"(?= *[{boundary}])'
     row_content = rf'[^"\n]*+(?:(?:{quoted_field}|(?!{field_start})")[^"\n]*+)*+'
@@ -56,10 +59,13 @@ class CsvParser:
     """Parses the successive chunks of one file."""
 
     def __init__(self, file: StoragePath, layout: CsvLayout, names: Sequence[str], result: ScanResult) -> None:
-        self._file, self._layout, self._names, self._result = file, layout, names, result
+        self._file = file
+        self._layout = layout
+        self._names = names
+        self._result = result
         self._indices = list(map(layout.column_names.index, require_columns(names, layout.column_names, file)))
-        if len(names) == 1 < len(layout.column_names):  # a second column identifies a repeated header
-            self._indices.append(int(self._indices[0] == 0))
+        if len(names) == 1 and len(layout.column_names) > 1:  # A second column identifies a repeated header.
+            self._indices.append(1 if self._indices[0] == 0 else 0)
         self._delimiter = get_parser_delimiter(layout.delimiter)
         self._width = len(layout.column_names)
         # Writers of comma- and semicolon-separated text must quote, so there an unmatched quote is corruption.
@@ -68,14 +74,15 @@ class CsvParser:
             self._quotings.append("literal")
 
     def _parse_with_arrow(self, text: str, has_quotes: bool) -> list[pa.Array]:
-        data, names = text.encode(), [str(index) for index in range(self._width)]
+        data = text.encode()
+        names = [str(index) for index in range(self._width)]
         selected_names = [names[index] for index in self._indices]
         table = arrow_csv.read_csv(
             pa.BufferReader(data),
             arrow_csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
             arrow_csv.ParseOptions(
                 delimiter=self._delimiter,
-                quote_char=has_quotes and '"',
+                quote_char='"' if has_quotes else False,
                 newlines_in_values=has_quotes,
                 ignore_empty_lines=self._width > 1,
             ),
@@ -93,10 +100,10 @@ class CsvParser:
             quoting=csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE,
             skipinitialspace=self._layout.has_padding,
         )
-        min_width = max(
-            index + 1 for index, name in enumerate(self._layout.column_names) if name or index in self._indices
-        )
-        rows, line_index = [], 0
+        names = self._layout.column_names
+        min_width = 1 + max(index for index, name in enumerate(names) if name or index in self._indices)
+        rows = []
+        line_index = 0
         for row in reader:
             if len(row) >= min_width and not "".join(row[self._width :]).strip():
                 rows.append(row)
@@ -116,43 +123,41 @@ class CsvParser:
     def _parse_quoted_rows(self, text: str, quoting: Quoting, is_last: bool) -> tuple[list[pa.Array], int]:
         """The complete rows' columns, and the length of their text."""
         if quoting == "literal" or '"' not in text:
-            return self._parse_rows(text, False), len(text)
-        rows_pattern, open_row_pattern, field_pattern = _compile_patterns(
-            self._delimiter, quoting, self._layout.has_padding
-        )
+            return self._parse_rows(text, has_quotes=False), len(text)
+        patterns = _compile_patterns(self._delimiter, quoting, self._layout.has_padding)
+        rows_pattern, open_row_pattern, field_pattern = patterns
         match = rows_pattern.match(text)
         assert match
         rows = match[0]
         is_open = not is_last and len(text) - len(rows) < MAX_TABLE_ROW_LENGTH
         if len(rows) < len(text) and not (is_open and open_row_pattern.fullmatch(text, len(rows))):
-            raise _MalformedRowError(
-                rows.count("\n"), "a quoted field is not closed, or has text after its closing quote"
-            )
-        columns = self._parse_rows(
-            field_pattern.sub(_convert_backslash_escapes, rows) if quoting == "backslash" else rows, True
-        )
+            problem = "a quoted field is not closed, or has text after its closing quote"
+            raise _MalformedRowError(rows.count("\n"), problem)
+        standard_rows = field_pattern.sub(_convert_backslash_escapes, rows) if quoting == "backslash" else rows
+        columns = self._parse_rows(standard_rows, has_quotes=True)
         if "literal" in self._quotings and self._width > 1 and (not rows or len(columns[0]) < rows.count("\n")):
-            with suppress(pa.ArrowInvalid):  # if every line is a complete row, then no field spans lines
-                literal_columns = self._parse_with_arrow(rows or text, False)
+            with suppress(pa.ArrowInvalid):  # If every line is a complete row, then no field spans lines.
+                literal_columns = self._parse_with_arrow(rows or text, has_quotes=False)
                 if len(literal_columns[0]) > max(len(columns[0]), 1):
                     return literal_columns, len(rows or text)
         return columns, len(rows)
 
     def _parse_chunk(self, text: str, line_index: int, is_last: bool) -> tuple[list[pa.Array], int]:
-        errors, empty_result = [], None
+        """Parse with the first quoting that fits. The length is 0 if the first row continues in the next chunk."""
+        errors = []
+        empty_result = None
         for quoting in self._quotings:
             if empty_result and quoting == "literal":
                 continue
             try:
-                parsed_chunk = self._parse_quoted_rows(text, quoting, is_last)
+                columns, length = self._parse_quoted_rows(text, quoting, is_last)
             except _MalformedRowError as error:
                 errors.append(error)
                 continue
-            if not parsed_chunk[1]:  # a very long field, unless another quoting closes it
-                empty_result = parsed_chunk
-                continue
-            self._quotings.sort(key=lambda other: other != quoting)  # the file's next chunk has the same writer
-            return parsed_chunk
+            if length:
+                self._quotings.sort(key=lambda other: other != quoting)  # The next chunk tries this quoting first.
+                return columns, length
+            empty_result = (columns, 0)  # The field is longer than the chunk, unless another quoting closes it.
         if empty_result:
             return empty_result
         furthest_error = max(errors, key=lambda error: error.line_index)
@@ -168,7 +173,8 @@ class CsvParser:
             columns = [pc.replace_substring(column, self._delimiter, self._layout.delimiter) for column in columns]
         columns = list(map(pc.ascii_trim_whitespace, columns))
         batch = pa.RecordBatch.from_arrays(columns[: len(self._names)], self._names)
-        if not self._layout.has_header or len(columns) < 2:  # a single value that equals its column's name is data
+        # In a table of one column, a value that equals the column's name is data.
+        if not self._layout.has_header or len(columns) < 2:
             return batch
         names = (to_scalar(self._layout.column_names[index]) for index in self._indices)
         is_header = reduce(pc.and_, map(pc.equal, columns, names, strict=True))
@@ -179,10 +185,12 @@ class CsvParser:
         """`chunks` are the file's complete lines, from its first."""
         line_index = self._layout.first_data_line
         self._result.skip_rows("title", self._layout.title_line_count)
-        text, remainder = next(chunks).split("\n", line_index)[-1], ""
-        for next_text in chain(chunks, [None]):
-            text = remainder + text.replace(self._layout.delimiter, self._delimiter)
-            columns, length = self._parse_chunk(text, line_index, next_text is None)
+        chunk = next(chunks).split("\n", line_index)[-1]
+        remainder = ""
+        for next_chunk in chain(chunks, [None]):
+            text = remainder + chunk.replace(self._layout.delimiter, self._delimiter)
+            columns, length = self._parse_chunk(text, line_index, is_last=next_chunk is None)
             line_index += text.count("\n", 0, length)
-            text, remainder = next_text or "", text[length:]
+            remainder = text[length:]
+            chunk = next_chunk or ""
             yield self._build_batch(columns)

@@ -8,13 +8,13 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
-from sparkvec.corpus.readers.columns import CONVERSION_ERRORS, build_batch, match_column, require_columns
+from sparkvec.corpus.readers.columns import CONVERSION_ERRORS, convert_records, has_columns, require_columns
 from sparkvec.corpus.readers.text_reader import FileSplit, TextDecoder, iter_line_chunks
 from sparkvec.errors import SparkvecError
 
@@ -32,7 +32,7 @@ def _iter_records(text: str, line_index: int, split: FileSplit, decoder: TextDec
         except ValueError, RecursionError:
             record = None
         if not isinstance(record, dict):
-            if split.start:  # the split's first line is the end of the previous split's last
+            if split.start:  # The split's first line is the end of the previous split's last line.
                 chunks = iter_line_chunks(replace(split, start=0, stop=split.start), decoder)
                 line_number += sum(chunk.count("\n") for chunk in chunks) - 1
             raise SparkvecError(
@@ -43,7 +43,8 @@ def _iter_records(text: str, line_index: int, split: FileSplit, decoder: TextDec
 
 
 def _iter_file_records(split: FileSplit, decoder: TextDecoder) -> Iterator[dict[str, Any]]:
-    whole_file, line_index = replace(split, start=0, stop=split.size), 0
+    whole_file = replace(split, start=0, stop=split.size)
+    line_index = 0
     for text in iter_line_chunks(whole_file, decoder, _SAMPLE_LENGTH):
         yield from _iter_records(text, line_index, whole_file, decoder)
         line_index += text.count("\n")
@@ -55,17 +56,9 @@ def _find_keys(split: FileSplit, decoder: TextDecoder, names: Sequence[str]) -> 
     for record in islice(_iter_file_records(split, decoder), _MAX_KEY_SEARCH_ROW_COUNT):
         if not record.keys() <= keys.keys():
             keys |= dict.fromkeys(record)
-            if all(match_column(name, list(keys)) is not None for name in names):
+            if has_columns(names, list(keys)):
                 break
     return list(keys)
-
-
-def _convert_records(records: Iterable[dict[str, Any]], keys: Sequence[str], split: FileSplit) -> pa.RecordBatch:
-    columns: dict[str, list[Any]] = {key: [] for key in keys}
-    for record in records:
-        for key, values in columns.items():
-            values.append(record.get(key))
-    return build_batch(columns, split.file, is_required=True)
 
 
 def read_json_schema(split: FileSplit, decoder: TextDecoder, required_names: Sequence[str]) -> pa.Schema:
@@ -74,9 +67,8 @@ def read_json_schema(split: FileSplit, decoder: TextDecoder, required_names: Seq
         return pa.schema((key, pa.null()) for key in _find_keys(split, decoder, required_names))
     text = next(iter_line_chunks(split, decoder), "")
     records = list(islice(_iter_records(text, 0, split, decoder), 8192))
-    keys = dict.fromkeys(key for record in records for key in record)
-    columns = {key: [record.get(key) for record in records] for key in keys}
-    return build_batch(columns, split.file, is_required=False).schema
+    keys = dict.fromkeys(chain.from_iterable(records))
+    return pa.record_batch(convert_records(records, keys, split.file, is_required=False)).schema
 
 
 def _guess_type(values: Iterable[Any]) -> pa.DataType:
@@ -90,16 +82,16 @@ def _guess_type(values: Iterable[Any]) -> pa.DataType:
 
 def iter_json_batches(split: FileSplit, decoder: TextDecoder, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """The columns `names`. Their types may differ between batches."""
-    if not (file_keys := _find_keys(split, decoder, names)) and next(_iter_file_records(split, decoder), None) is None:
+    file_keys = _find_keys(split, decoder, names)
+    if not file_keys and next(_iter_file_records(split, decoder), None) is None:
         return
-    keys, line_index, schema = require_columns(names, file_keys, split.file), 0, None
+    keys = require_columns(names, file_keys, split.file)
+    line_index = 0
+    schema = None
     for text in iter_line_chunks(split, decoder):
         if schema is None:
-            records = list(
-                islice(
-                    _iter_records(text[: text.find("\n", _SAMPLE_LENGTH) + 1 or None], line_index, split, decoder), 100
-                )
-            )
+            sample_end = text.find("\n", _SAMPLE_LENGTH) + 1 or len(text)
+            records = list(islice(_iter_records(text[:sample_end], line_index, split, decoder), 100))
             schema = pa.schema((key, _guess_type(record.get(key) for record in records)) for key in keys)
         data = text.encode()
         try:
@@ -111,7 +103,8 @@ def iter_json_batches(split: FileSplit, decoder: TextDecoder, names: Sequence[st
             for batch in batches:
                 batch.validate()
         except CONVERSION_ERRORS:
-            batches = [_convert_records(_iter_records(text, line_index, split, decoder), keys, split)]
+            records = list(_iter_records(text, line_index, split, decoder))
+            batches = [pa.record_batch(convert_records(records, keys, split.file, is_required=True))]
             schema = batches[0].schema
         yield from (batch.select(keys).rename_columns(list(names)) for batch in batches)
         line_index += data.count(b"\n")

@@ -42,13 +42,12 @@ def parse_list_literals(column: pa.Array, name: str) -> pa.Array:
     cell_count = pc.greater(pc.binary_length(column), to_scalar(np.int32(0))).true_count
     if 2 * pc.match_substring_regex(column, r"^\s*[\[({]").true_count <= cell_count:
         return column
-    is_list, start_count = (
-        pc.match_substring_regex(column, _LIST_PATTERN),
-        pc.match_substring_regex(column, _LIST_START_PATTERN).true_count,
-    )
+    is_list = pc.match_substring_regex(column, _LIST_PATTERN)
+    start_count = pc.match_substring_regex(column, _LIST_START_PATTERN).true_count
     if not start_count or (is_list.false_count and 2 * start_count <= cell_count):
         return column
-    for cell in column.filter(pc.or_(pc.invert(is_list), pc.match_substring(column, " ... ")))[:100].to_pylist():
+    may_be_incomplete = pc.or_(pc.invert(is_list), pc.match_substring(column, " ... "))  # NumPy elides long arrays.
+    for cell in column.filter(may_be_incomplete)[:100].to_pylist():
         if not re.match(_LIST_PATTERN, cell) or ("", "...") in _ELEMENT_PATTERN.findall(cell):
             raise SparkvecError(
                 f"Column {name!r} holds printed lists, but {cell!r:.200} is not a complete flat list. Save the arrays "

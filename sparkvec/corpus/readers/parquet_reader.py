@@ -27,11 +27,6 @@ def open_parquet(path: StoragePath) -> Iterator[pq.ParquetFile]:
             raise SparkvecError(f"{path} is corrupt, or not a Parquet file: {' '.join(str(error).split())}") from None
 
 
-def read_parquet_schema(path: StoragePath) -> pa.Schema:
-    with open_parquet(path) as parquet:
-        return parquet.schema_arrow
-
-
 def _choose_batch_size(parquet: pq.ParquetFile, group_indices: Sequence[int], names: Sequence[str]) -> int:
     """The footer gives sizes after dictionary encoding, so the first rows are measured as well."""
     first_batch = next(parquet.iter_batches(16, group_indices, names, use_threads=False), None)
@@ -46,10 +41,9 @@ def _choose_batch_size(parquet: pq.ParquetFile, group_indices: Sequence[int], na
 def iter_parquet_batches(split: FileSplit, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """Row groups are assumed to be evenly spaced in the file, and belong to the split in which they start."""
     with open_parquet(split.file) as parquet:
-        file_names, group_count = require_columns(names, parquet.schema_arrow.names, split.file), parquet.num_row_groups
-        indices = [
-            index for index in range(group_count) if split.start <= index * split.size // group_count < split.stop
-        ]
+        file_names = require_columns(names, parquet.schema_arrow.names, split.file)
+        group_starts = [index * split.size // parquet.num_row_groups for index in range(parquet.num_row_groups)]
+        indices = [index for index, start in enumerate(group_starts) if split.start <= start < split.stop]
         if not indices:
             return
         missing_row_count = sum(parquet.metadata.row_group(index).num_rows for index in indices)

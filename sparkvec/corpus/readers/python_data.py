@@ -12,7 +12,8 @@ import pyarrow as pa
 from sparkvec.corpus.readers.columns import (
     BATCH_BYTES,
     CONVERSION_ERRORS,
-    build_batch,
+    convert_column,
+    convert_records,
     decode_column,
     match_column,
     split_batch,
@@ -53,23 +54,24 @@ def _convert_rows(rows: list[Any], required_names: Sequence[str]) -> pa.RecordBa
     is_numbered = bool(required_names) and all(name.isdecimal() or "," in name for name in required_names)
     first_row = next((row for row in rows if row is not None), None)
     if _get_record(first_row, is_numbered) is None:
-        return build_batch({"tokens": rows}, _LOCATION, is_required=True)
+        return pa.record_batch({"tokens": convert_column("tokens", rows, _LOCATION, is_required=True)})
     records = []
     for row in rows:
-        if (record := {} if row is None else _get_record(row, is_numbered)) is None:
+        record = {} if row is None else _get_record(row, is_numbered)
+        if record is None:
             raise SparkvecError(f"{_LOCATION} mixes records with other rows, such as {row!r:.80}.")
         records.append(record)
     all_keys = dict.fromkeys(chain.from_iterable(records))
     keys = [key for key in all_keys if _is_required(str(key), required_names)]
-    columns = {str(key): [record.get(key) for record in records] for key in keys}
-    batch = build_batch(columns, _LOCATION, is_required=bool(required_names))
-    other_columns = {str(key): pa.nulls(len(rows)) for key in all_keys if key not in keys}  # for error messages
-    return pa.record_batch(dict(zip(columns, batch.columns, strict=True)) | other_columns or {"": pa.nulls(len(rows))})
+    columns = convert_records(records, keys, _LOCATION, is_required=bool(required_names))
+    columns |= {str(key): pa.nulls(len(rows)) for key in all_keys if key not in keys}  # Error messages list these.
+    return pa.record_batch(columns or {"": pa.nulls(len(rows))})
 
 
 def iter_row_batches(required_names: Sequence[str], rows: Iterable[Any]) -> Iterator[pa.RecordBatch]:
     """Sentences, token sequences or records, in batches that grow up to about `BATCH_BYTES`."""
-    rows, row_count = iter(rows), 256
+    rows = iter(rows)
+    row_count = 256
     # A row that is an iterator may be valid only until the next is drawn, as in `itertools.groupby`.
     while values := [list(row) if hasattr(row, "__next__") else row for row in islice(rows, row_count)]:
         batch = _convert_rows(values, required_names)
@@ -77,27 +79,29 @@ def iter_row_batches(required_names: Sequence[str], rows: Iterable[Any]) -> Iter
         yield batch
 
 
-def _convert_column(name: str, values: Any, required_names: Sequence[str]) -> pa.Array:
+def _convert_column_slice(name: str, values: Any, required_names: Sequence[str]) -> pa.Array:
     if not _is_required(name, required_names):
         return pa.nulls(len(values))
     with suppress(*CONVERSION_ERRORS, TypeError):
         if not isinstance(values, list | tuple) and str(getattr(values, "dtype", "")) != "object":
             array = pa.array(values, from_pandas=True)
             return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-    return build_batch({name: list(values)}, _LOCATION, is_required=bool(required_names)).column(0)
+    return convert_column(name, list(values), _LOCATION, is_required=bool(required_names))
 
 
 def _iter_column_batches(columns: Sequence[tuple[Any, Any]], required_names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    lengths, names = {len(values) for _, values in columns}, [str(name) for name, _ in columns]
+    names = [str(name) for name, _ in columns]
+    lengths = {len(values) for _, values in columns}
     if len(lengths) > 1:
         raise SparkvecError(
             f"{_LOCATION} is a dict whose values have lengths from {min(lengths)} to {max(lengths)}, so they are not "
             "columns. If each value is a sequence of tokens, pass `corpus.values()`."
         )
-    start, row_count = 0, 256
+    start = 0
+    row_count = 256
     while start < max(lengths, default=0):
         slices = (getattr(values, "iloc", values)[start : start + row_count] for _, values in columns)
-        arrays = [_convert_column(name, values, required_names) for name, values in zip(names, slices, strict=True)]
+        arrays = [_convert_column_slice(*column, required_names) for column in zip(names, slices, strict=True)]
         batch = pa.RecordBatch.from_arrays(arrays, names)
         yield batch
         start += row_count
@@ -119,7 +123,8 @@ def _iter_pandas_batches(data: Any, required_names: Sequence[str]) -> Iterator[p
 def _iter_arrow_batches(data: Any) -> Iterator[pa.RecordBatch]:
     try:
         if isinstance(data, pa.Array | pa.ChunkedArray) or not (hasattr(data, "columns") or hasattr(data, "schema")):
-            for chunk in [data] if isinstance(data, pa.Array) else pa.chunked_array(data).chunks:
+            chunks = [data] if isinstance(data, pa.Array) else pa.chunked_array(data).chunks
+            for chunk in chunks:
                 is_struct = pa.types.is_struct(chunk.type)
                 yield pa.RecordBatch.from_struct_array(chunk) if is_struct else pa.record_batch({"tokens": chunk})
         else:
@@ -176,12 +181,11 @@ def iter_selected_batches(batches: Iterable[pa.RecordBatch], names: Sequence[str
     for batch in batches:
         matches = [match_column(name, batch.schema.names) for name in names]
         columns = [pa.nulls(len(batch)) if match is None else batch[match] for match in matches]
-        selected_batch = pa.RecordBatch.from_arrays(columns, list(names))
         is_encoded = any(pa.types.is_dictionary(column.type) for column in columns)
         row_count = _TABLE_SLICE_ROW_COUNT if is_encoded else max(len(batch), 1)
         for start in range(0, len(batch), row_count):
-            decoded_columns = map(decode_column, selected_batch.slice(start, row_count).columns)
-            yield from split_batch(pa.RecordBatch.from_arrays(list(decoded_columns), list(names)))
+            decoded_columns = [decode_column(column.slice(start, row_count)) for column in columns]
+            yield from split_batch(pa.RecordBatch.from_arrays(decoded_columns, list(names)))
 
 
 def convert_partition(

@@ -11,7 +11,7 @@ from sparkvec.corpus.readers.text_reader import FileSplit, TextDecoder, iter_lin
 lazy from sparkvec.corpus.readers.csv_layout import CsvLayout, find_csv_layout
 lazy from sparkvec.corpus.readers.csv_reader import CsvParser
 lazy from sparkvec.corpus.readers.json_reader import iter_json_batches, read_json_schema
-lazy from sparkvec.corpus.readers.parquet_reader import iter_parquet_batches, read_parquet_schema
+lazy from sparkvec.corpus.readers.parquet_reader import iter_parquet_batches, open_parquet
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class TableReader:
     def read_schema(self, split: FileSplit, required_names: Sequence[str]) -> pa.Schema:
         """The columns of the file that `split` starts. `required_names` identify a CSV file's header."""
         if self.format == "parquet":
-            return read_parquet_schema(split.file)
+            with open_parquet(split.file) as parquet:
+                return parquet.schema_arrow
         if self.format == "jsonl":
             return read_json_schema(split, self.decoder, required_names)
         layout = self._find_layout(split, next(iter_line_chunks(split, self.decoder), ""), required_names)

@@ -11,16 +11,18 @@ from typing import TextIO
 import pyarrow as pa
 
 from sparkvec.corpus.accounting import ScanResult
-from sparkvec.corpus.readers.decompression import DECOMPRESSION_ERRORS, DECOMPRESSORS, is_storage_failure
+from sparkvec.corpus.readers.decompression import decompress_stream
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 
-CHUNK_LENGTH = 1 << 15  # characters; Python widens a whole string for one wide character, and copies it several times
+# Text chunks are short, since one wide character makes Python widen the whole string, which is copied several times.
+CHUNK_LENGTH = 1 << 15  # characters
 TABLE_CHUNK_LENGTH = 1 << 21
 MAX_TOKEN_LENGTH = 1 << 22
 MAX_TABLE_ROW_LENGTH = 1 << 27
-WHITESPACE_PATTERN, NEWLINE_PATTERN = re.compile(rb"[ \t\r\n]"), re.compile(rb"\n")
 
+_WHITESPACE_PATTERN = re.compile(rb"[ \t\r\n]")
+_NEWLINE_PATTERN = re.compile(rb"\n")
 _MAX_MARKUP_LENGTH = 4096
 _MARKUP_PATTERN = re.compile(r"^(?:<doc \w+=.*|</doc)>[ \t]*$", re.MULTILINE)  # WikiExtractor's document tags
 _MARKUP_START_PATTERN = re.compile(rb"(?:\xef\xbb\xbf)?<doc \w+=[^\r\n]*>[ \t]*(?![^\r\n])")
@@ -62,14 +64,15 @@ def _build_token_length_error(file: StoragePath) -> SparkvecError:
 
 def _advance_past_markup(file: pa.NativeFile, split: FileSplit, offset: int) -> int:
     """A markup line contains spaces, but is recognized only if one task reads all of it."""
-    window_start = max(0, offset - _MAX_MARKUP_LENGTH)
-    window = file.read_at(min(split.size, offset + _MAX_MARKUP_LENGTH) - window_start, window_start)
-    line_start = 1 + max(window.rfind(newline, 0, offset - window_start) for newline in (b"\n", b"\r"))
-    match = _MARKUP_START_PATTERN.match(window, line_start)
-    return window_start + match.end() if match else offset
+    start = max(0, offset - _MAX_MARKUP_LENGTH)
+    data = file.read_at(min(split.size, offset + _MAX_MARKUP_LENGTH) - start, start)
+    line_start = 1 + max(data.rfind(newline, 0, offset - start) for newline in (b"\n", b"\r"))
+    match = _MARKUP_START_PATTERN.match(data, line_start)
+    return start + match.end() if match else offset
 
 
 def _find_boundary(file: pa.NativeFile, split: FileSplit, offset: int, separator: re.Pattern[bytes]) -> int:
+    """The position of the first `separator` from `offset`. The file's start and end are boundaries too."""
     position = offset
     while 0 < position < split.size:
         data = file.read_at(min(1 << 16, split.size - position), position)
@@ -77,43 +80,38 @@ def _find_boundary(file: pa.NativeFile, split: FileSplit, offset: int, separator
             raise SparkvecError(f"{split.file} was truncated while it was being read.")
         if match := separator.search(data):
             position += match.start()
-            return _advance_past_markup(file, split, position) if separator is WHITESPACE_PATTERN else position
+            return _advance_past_markup(file, split, position) if separator is _WHITESPACE_PATTERN else position
         position += len(data)
-        if separator is WHITESPACE_PATTERN and position - offset > 4 * MAX_TOKEN_LENGTH:
+        if separator is _WHITESPACE_PATTERN and position - offset > 4 * MAX_TOKEN_LENGTH:
             raise _build_token_length_error(split.file)
     return position
 
 
 @contextmanager
-def _decode_range(file: pa.NativeFile, path: StoragePath, offsets: range, decoder: TextDecoder) -> Iterator[TextIO]:
-    compression = parse_suffixes(path)[1]
-    stream = io.BufferedReader(file.get_stream(offsets.start, len(offsets)), 1 << 20)
-    try:
-        binary_stream = DECOMPRESSORS[compression](stream) if compression else stream
-        yield io.TextIOWrapper(binary_stream, decoder.encoding, decoder.errors)
-    except UnicodeError as error:
-        raise SparkvecError(
-            f"{path} is not valid {decoder.encoding} ({getattr(error, 'reason', error)}). Set --encoding to its "
-            "encoding, such as windows-1250 or utf-16, or replace invalid bytes with --encoding-errors replace."
-        ) from None
-    except DECOMPRESSION_ERRORS as error:
-        if not compression or is_storage_failure(error):
-            raise
-        raise SparkvecError(f"{path} is corrupt, or not a {compression} file: {error}.") from None
-
-
-@contextmanager
 def open_text(
-    split: FileSplit, decoder: TextDecoder, separator: re.Pattern[bytes] = WHITESPACE_PATTERN
+    split: FileSplit, decoder: TextDecoder, result: ScanResult, separator: re.Pattern[bytes] = _WHITESPACE_PATTERN
 ) -> Iterator[TextIO]:
-    """Decompress and decode a split. Every kind of line ending is read as a newline."""
+    """Decompress and decode a split. Every kind of line ending is read as a newline.
+
+    A CRLF that spans two splits is a newline in both, so the later split subtracts one from `result.row_count`.
+    """
     with split.file.open_input_file() as file:
-        offsets = range(*(_find_boundary(file, split, offset, separator) for offset in (split.start, split.stop)))
-        with _decode_range(file, split.file, offsets, decoder) as stream:
-            yield stream
+        start = _find_boundary(file, split, split.start, separator)
+        stop = _find_boundary(file, split, split.stop, separator)
+        if separator is _WHITESPACE_PATTERN and 0 < start < stop and file.read_at(2, start - 1) == b"\r\n":
+            result.row_count -= 1
+        byte_range = io.BufferedReader(file.get_stream(start, max(stop - start, 0)), 1 << 20)
+        try:
+            with decompress_stream(byte_range, split.file, parse_suffixes(split.file)[1]) as stream:
+                yield io.TextIOWrapper(stream, decoder.encoding, decoder.errors)
+        except UnicodeError as error:
+            raise SparkvecError(
+                f"{split.file} is not valid {decoder.encoding} ({getattr(error, 'reason', error)}). Set --encoding to "
+                "its encoding, such as windows-1250 or utf-16, or replace invalid bytes with --encoding-errors replace."
+            ) from None
 
 
-def sanitize_text(text: str, file: StoragePath, decoder: TextDecoder, is_file_start: bool) -> str:
+def _sanitize_text(text: str, file: StoragePath, decoder: TextDecoder, is_file_start: bool) -> str:
     """Drop byte-order marks, which concatenated files contain anywhere, and reject binary data."""
     if "\0" in text and (decoder.errors == "strict" or (is_file_start and "\0" in text[:512])):
         raise SparkvecError(
@@ -125,14 +123,14 @@ def sanitize_text(text: str, file: StoragePath, decoder: TextDecoder, is_file_st
 
 def iter_line_chunks(split: FileSplit, decoder: TextDecoder, chunk_length: int | None = None) -> Iterator[str]:
     """A split of a table file, in chunks of complete lines."""
-    with open_text(split, decoder, NEWLINE_PATTERN) as stream:
+    with open_text(split, decoder, ScanResult(), _NEWLINE_PATTERN) as stream:
         while chunk := stream.read(chunk_length or TABLE_CHUNK_LENGTH):
             if not chunk.endswith("\n"):
                 line_end = stream.readline(MAX_TABLE_ROW_LENGTH)
                 if len(line_end) == MAX_TABLE_ROW_LENGTH:
                     raise SparkvecError(f"{split.file} has a line of over {MAX_TABLE_ROW_LENGTH:,} characters.")
                 chunk += line_end if line_end.endswith("\n") else line_end + "\n"
-            yield sanitize_text(chunk, split.file, decoder, False)
+            yield _sanitize_text(chunk, split.file, decoder, is_file_start=False)
 
 
 def _remove_markup(text: str, is_line_start: bool, result: ScanResult) -> str:
@@ -158,22 +156,24 @@ def read_text(split: FileSplit, decoder: TextDecoder, result: ScanResult) -> Ite
     Markup lines are emptied. `result` receives their count, and a correction to the count of yielded newlines, so
     that adding the two gives the number of lines.
     """
-    remainder, is_file_start, is_line_start = "", split.start == 0, True
-    with split.file.open_input_file() as file:
-        start, stop = (_find_boundary(file, split, offset, WHITESPACE_PATTERN) for offset in (split.start, split.stop))
-        if 0 < start < stop and file.read_at(2, start - 1) == b"\r\n":
-            result.row_count -= 1  # both splits read a part of this line ending
-        last_character = ""
-        with _decode_range(file, split.file, range(start, stop), decoder) as stream:
-            while chunk := stream.read(CHUNK_LENGTH):
-                text = remainder + sanitize_text(chunk, split.file, decoder, is_file_start)
-                chunk_end, is_file_start = _find_chunk_end(text), False
-                remainder, last_character = text[chunk_end:], text[-1:] or last_character
-                if len(remainder) > MAX_TOKEN_LENGTH:
-                    raise _build_token_length_error(split.file)
-                yield _remove_markup(text[:chunk_end], is_line_start, result)
-                is_line_start = text[chunk_end - 1] == "\n" if chunk_end else is_line_start
-    is_last_split = split.stop == split.size
-    if is_last_split and (last_character == "\n" or (not last_character and split.start == 0)):
-        result.row_count -= 1  # the newline below ends no line
-    yield _remove_markup(remainder, is_line_start, result) + "\n" * is_last_split
+    remainder = last_character = ""
+    is_file_start = split.start == 0
+    is_line_start = True
+    with open_text(split, decoder, result) as stream:
+        while chunk := stream.read(CHUNK_LENGTH):
+            text = remainder + _sanitize_text(chunk, split.file, decoder, is_file_start)
+            is_file_start = False
+            last_character = text[-1:] or last_character
+            chunk_end = _find_chunk_end(text)
+            remainder = text[chunk_end:]
+            if len(remainder) > MAX_TOKEN_LENGTH:
+                raise _build_token_length_error(split.file)
+            yield _remove_markup(text[:chunk_end], is_line_start, result)
+            if chunk_end:
+                is_line_start = text[chunk_end - 1] == "\n"
+    remainder = _remove_markup(remainder, is_line_start, result)
+    if split.stop == split.size:
+        remainder += "\n"
+        if last_character == "\n" or (not last_character and split.start == 0):
+            result.row_count -= 1  # The appended newline terminates no line.
+    yield remainder

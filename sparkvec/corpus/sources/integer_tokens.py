@@ -1,4 +1,4 @@
-"""Judging from a small sample whether a corpus's tokens are item ids."""
+"""Inferring from a small sample whether a corpus's tokens are item ids."""
 
 import re
 from contextlib import suppress
@@ -37,21 +37,22 @@ def _has_integer_values(column: pa.Array) -> bool:
 def _has_integer_files(source: FileSource, settings: CorpusSettings) -> bool:
     split = source.split_groups[0][0]
     if source.format == "text":
-        with open_text(split, TextDecoder(settings.encoding, settings.encoding_errors)) as stream:
+        with open_text(split, TextDecoder(settings.encoding, settings.encoding_errors), ScanResult()) as stream:
             return bool(_INTEGERS_PATTERN.fullmatch(stream.read(_SAMPLE_LENGTH).replace("\ufeff", "").rstrip("-")))
     reader, schema = read_table_schema(source, settings)
-    batch = next(reader.iter_batches(split, list(dict.fromkeys(select_columns(schema, settings))), ScanResult()), None)
+    names = list(dict.fromkeys(select_columns(schema, settings)))
+    batch = next(reader.iter_batches(split, names, ScanResult()), None)
     return batch is not None and _has_integer_values(batch.column(0))
 
 
 def has_integer_tokens(source: CorpusSource, settings: CorpusSettings) -> bool:
     """Whether the first tokens of `source` are all integers, as numbers or as text."""
-    with suppress(SparkvecError, *CONVERSION_ERRORS):  # reading the corpus reports them
+    with suppress(SparkvecError, *CONVERSION_ERRORS):  # The scan of the corpus reports these errors.
         if isinstance(source, FileSource):
             return _has_integer_files(source, settings)
         if not isinstance(source, ScannedSource):
             vocabulary = read_vocabulary(source.list_files("vocab"), slice(_SAMPLE_ROW_COUNT))
             return _has_integer_values(vocabulary["word"].combine_chunks())
-        for partition in filter(lambda partition: partition.token_count, source.partitions):
+        if partition := next((partition for partition in source.partitions if partition.token_count), None):
             return _has_integer_values(read_table(partition.counts_file)["word"].combine_chunks())
     return False

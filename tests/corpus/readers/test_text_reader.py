@@ -82,8 +82,13 @@ def test_read_text_reads_every_stream_and_rejects_a_corrupt_one(write_file, name
     assert read_rows(write_file(name, stream * 3)) == [["a", "b", "c"]] * 30
     for content in (b"not compressed", b"XX" + stream[2:], stream[:20] + b"\xff" * 3 + stream[23:], stream[:-5]):
         for prefix in (b"", stream):
-            with pytest.raises(SparkvecError, match=f"{name} is corrupt"):
+            with pytest.raises(SparkvecError, match=f"{name} is truncated, corrupt or not a {name[1:]} file"):
                 read_rows(write_file(name, prefix + content))
+
+
+def test_read_text_accepts_zero_padding_after_gzip_stream(write_file):
+    """Arrow's gzip decompressor, which reads vector files, rejects this padding."""
+    assert read_rows(write_file("a.gz", gzip.compress(b"a b\n") + bytes(8))) == [["a", "b"]]
 
 
 def test_retried_scan_task_raises_the_first_error(write_file, tmp_path):

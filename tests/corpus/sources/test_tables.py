@@ -161,41 +161,6 @@ def test_vocab_rejects_one_file_without_the_column(runner, tmp_path, name):
         runner.count_words(corpus, column="text")
 
 
-@pytest.mark.parametrize("chunk_length", [1, 1000])
-@pytest.mark.parametrize(
-    ("lines", "expected"),
-    [
-        (['{"id": 1}', '{"Text": "a b"}', '{"Text": null}'], [["a", "b"]]),
-        (['{"text": "a", "score": NaN}', '{"text": NaN}', '{"text": "\\ud83d\\ude00"}'], [["a"], ["😀"]]),
-        (['{"text": [1, 2]}', '{"text": []}', '{"text": ["x", 2]}'], [["1", "2"], ["x", "2"]]),
-        (['{"text": ["new york"]}', '{"text": "a b"}'], [["new york"], ["a", "b"]]),
-        (['{"text": "a b"}', '{"text": 1984}', '{"text": "2020-01-01"}'], [["a", "b"], ["1984"], ["2020-01-01"]]),
-    ],
-)
-def test_json_reader_accepts_omitted_keys_and_mixed_types(
-    runner, write_file, monkeypatch, lines, expected, chunk_length
-):
-    monkeypatch.setattr(text_reader, "TABLE_CHUNK_LENGTH", chunk_length)
-    assert runner.read_sequences(write_file("a.jsonl", "\n".join(lines)), column="text") == expected
-    assert runner.rows["read"] + sum(runner.rows["skipped"].values()) == len(lines)
-
-
-def test_json_reader_names_the_line_in_any_split(runner, write_file, monkeypatch):
-    monkeypatch.setattr(files, "PARTITION_BYTES", 64)
-    with pytest.raises(SparkvecError, match=r"a\.jsonl, line 31: not JSON"):
-        runner.count_words(write_file("a.jsonl", '{"text": "a"}\n' * 30 + '{"text": "a\n'), column="text")
-
-
-@pytest.mark.parametrize("options", [{"compression": "snappy"}, {"compression": None, "write_page_checksum": True}])
-def test_parquet_reader_rejects_corrupt_page(runner, tmp_path, options):
-    file = tmp_path / "a.parquet"
-    pq.write_table(pa.table({"text": [f"a {index}" for index in range(5000)]}), file, **options)
-    data = file.read_bytes()
-    file.write_bytes(data[:100] + b"x" * 3000 + data[3100:])
-    with pytest.raises(SparkvecError, match=r"a\.parquet is corrupt"):
-        runner.count_words(file)
-
-
 @pytest.mark.parametrize(("name", "file_format"), [("a.jsonl", "jsonl"), ("a.csv", "csv"), ("a.parquet", "parquet")])
 def test_table_reader_bounds_batches_in_bytes(tmp_path, name, file_format):
     file, columns = tmp_path / name, {"text": ["word " * 6000] * 500}

@@ -1,14 +1,15 @@
-"""Sequential access to a vector file, which may be compressed or a pipe."""
+"""Sequential access to a vector file or a data set, which may be compressed or a pipe."""
 
 import io
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import IO, Any
+from contextlib import contextmanager
+from functools import partial
+from typing import IO
 lazy import zipfile
 
 import pyarrow as pa
 
-from sparkvec.corpus.readers.decompression import DECOMPRESSION_ERRORS, DECOMPRESSORS, is_storage_failure
+from sparkvec.corpus.readers.decompression import DECOMPRESSORS, Decompressors, decompress_stream
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 
@@ -17,8 +18,11 @@ BYTES_PER_READ = 1 << 20
 MAX_KEY_SIZE = 1 << 16  # bytes, in the binary formats
 MAX_DIM = 1 << 22
 
-_ARROW_CODECS = frozendict({".gz": "gzip", ".lz4": "lz4"})  # Arrow inflates faster than `gzip`
-COMPRESSION_SUFFIXES = (*(DECOMPRESSORS | _ARROW_CODECS), ".zip")
+_ARROW_DECOMPRESSORS = {
+    ".gz": partial(pa.CompressedInputStream, compression="gzip"),  # Arrow inflates faster than `gzip`.
+    ".lz4": partial(pa.CompressedInputStream, compression="lz4"),
+}
+COMPRESSION_SUFFIXES = (*DECOMPRESSORS, ".lz4", ".zip")
 
 
 def get_compression_suffix(path: StoragePath) -> str | None:
@@ -39,20 +43,13 @@ def _open_zip_member(path: StoragePath, file: IO[bytes]) -> IO[bytes]:
 @contextmanager
 def open_decompressed_stream(path: StoragePath) -> Iterator[io.BufferedReader]:
     """Open `path`, decompressed according to its suffix. The first `peek` returns up to `PEEK_SIZE` bytes."""
-    suffix = get_compression_suffix(path)
+    decompressors: Decompressors = {**DECOMPRESSORS, **_ARROW_DECOMPRESSORS, ".zip": partial(_open_zip_member, path)}
     try:
-        with ExitStack() as stack:
-            # Arrow cannot open a pipe. The inner buffer of `open` fills the outer one however the writer splits data.
-            file: Any = stack.enter_context(open(path.path, "rb")) if path.is_local else None
-            file = file or stack.enter_context(path.open_input_file())
-            if suffix in _ARROW_CODECS:
-                file = stack.enter_context(pa.CompressedInputStream(file, _ARROW_CODECS[suffix]))
-            elif suffix in DECOMPRESSORS:
-                file = stack.enter_context(DECOMPRESSORS[suffix](file))
-            elif suffix == ".zip":
-                file = stack.enter_context(_open_zip_member(path, file))
-            yield io.BufferedReader(file, PEEK_SIZE)
-    except (*DECOMPRESSION_ERRORS, zipfile.BadZipFile) as error:
-        if suffix and not is_storage_failure(error):
-            raise SparkvecError(f"{path} is truncated, corrupt or not a {suffix} file: {error}") from None
-        raise SparkvecError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        # Arrow cannot open a pipe. The inner buffer of `open` fills the outer one however the writer splits data.
+        with (
+            open(path.path, "rb") if path.is_local else path.open_input_file() as file,
+            decompress_stream(file, path, get_compression_suffix(path), decompressors) as stream,
+        ):
+            yield io.BufferedReader(stream, PEEK_SIZE)
+    except OSError as error:
+        raise SparkvecError(f"Cannot read {path}: {error.strerror or error}") from None
