@@ -1,30 +1,41 @@
-"""What a `corpus` argument may be: files, pipes, Python data, a Spark table, or a run directory that holds counts."""
+"""Opening a `corpus` argument: files, pipes, Python data, a Spark table, or a run directory that holds counts."""
 
+import codecs
+import glob
 import hashlib
+import io
 import os
+import re
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import IO, Any
 
 from sparkvec.backends.protocol import Backend, DistributedTable
 from sparkvec.backends.selection import BackendSelector, is_dataframe
-from sparkvec.config import CorpusSettings, Settings
+from sparkvec.config import Settings
 from sparkvec.corpus.accounting import ScanResult, TokenizedPartition
 from sparkvec.corpus.counting_tasks import compute_partition_checksum
 from sparkvec.corpus.readers.column_selection import list_name_candidates, select_columns
+from sparkvec.corpus.readers.text_reader import parse_suffixes
 from sparkvec.corpus.scan import scan_table
 from sparkvec.corpus.sources.files import FileSource, open_files
 from sparkvec.corpus.sources.listing import list_corpus_files
-from sparkvec.corpus.sources.paths_or_sentences import get_corpus_paths
-from sparkvec.corpus.sources.spooling import is_pipe, spool_open_file, spool_pipe
 from sparkvec.errors import SparkvecError
 from sparkvec.run_directory.reader import RunReader
-from sparkvec.storage.paths import PathLike, StoragePath
+from sparkvec.storage.paths import PathLike, StoragePath, generate_unique_path
 lazy from sparkvec.corpus.readers.python_data import convert_partition, iter_python_batches, iter_selected_batches
 lazy from sparkvec.corpus.sources.tables import SpooledTable, spool_batches
+
+_PATH_SAMPLE_SIZE = 100
+_PATH_PATTERN = re.compile(
+    r"^(~|\.\.?)?/[^\s/]|^(s3[an]?|hdfs|viewfs|gcs?|gs|abfss?|dbfs|file):/|^[A-Z]:\\"
+    r"|\w\.(te?xt|[ct]sv|n?d?jsonl?|parquet|pq|dat|log|gz|bz2|xz|zst|zip)$|/$|/\*"
+)
+_DESCRIPTOR_PATTERN = re.compile(r"/dev/stdin|/dev/fd/\d+|/proc/self/fd/\d+")
 
 
 @dataclass(frozen=True)
@@ -42,13 +53,94 @@ class ScannedSource:
 type CorpusSource = FileSource | ScannedSource | RunReader
 
 
+def _is_path_like(text: str) -> bool:
+    if "\n" in text or "\0" in text or not 0 < len(text) < 4096:
+        return False
+    if _PATH_PATTERN.search(text) or os.path.lexists(text):
+        return True
+    directory = os.path.dirname(text.partition("*")[0]) if "/" in text else ""
+    is_short_path = bool(directory) and len(text.split()) <= 2
+    return is_short_path or os.path.isdir(directory) or ("*" in text and bool(next(glob.iglob(text), None)))
+
+
+def _are_paths(texts: list[str]) -> bool:
+    """Sentences contain whitespace. A mistyped path may too, so at least half must also not resemble a path."""
+    texts = texts[:: max(1, len(texts) // _PATH_SAMPLE_SIZE)]
+    has_whitespace = any(len(text.split()) > 1 or "\n" in text for text in texts)
+    return not has_whitespace or 2 * sum(map(_is_path_like, texts)) >= len(texts)
+
+
+def _get_corpus_paths(corpus: Any) -> list[PathLike] | None:
+    """The corpus as paths, or None if it is data. No iterator is consumed."""
+    if isinstance(corpus, str | StoragePath | os.PathLike):
+        return [corpus]
+    if not isinstance(corpus, list | tuple | set | frozenset):
+        return None
+    if not corpus:
+        raise SparkvecError("No corpus was given. Name its files, or set `corpus` in the settings file.")
+    if not all(isinstance(path, str | StoragePath | os.PathLike) for path in corpus):
+        return None
+    paths = list(corpus) if isinstance(corpus, list | tuple) else sorted(corpus, key=str)
+    has_path_objects = any(isinstance(path, StoragePath | os.PathLike) for path in paths)
+    return paths if has_path_objects or _are_paths(paths) else None
+
+
+def _is_pipe(path: PathLike) -> bool:
+    """Whether `path` is `-`, a FIFO, or one of this process's file descriptors."""
+    if path == "-":
+        return True
+    if re.match(r"(?!file:)\w+://", str(path)):
+        return False
+    local_path = StoragePath.from_uri(path).path
+    with suppress(OSError, ValueError):
+        return stat.S_ISFIFO(os.stat(local_path).st_mode) or bool(_DESCRIPTOR_PATTERN.fullmatch(local_path))
+    return False
+
+
+def _copy_stream(stream: IO[Any], name: str, encoding: str, directory: StoragePath) -> tuple[StoragePath, str]:
+    """Copy a stream that only this process can read, and only once, to a private file called `name`.
+
+    Returns the file, and a digest of its content and suffixes.
+    """
+    path = generate_unique_path(directory) / name
+    path.parent.create_directory()
+    path.parent.restrict_permissions(0o700)
+    digest = hashlib.sha256()
+    encoder = codecs.getincrementalencoder(encoding)()
+    with path.open_output_stream() as file:
+        path.restrict_permissions(0o600)
+        while chunk := stream.read(1 << 20):
+            data = encoder.encode(chunk) if isinstance(chunk, str) else chunk
+            digest.update(data)
+            file.write(data)
+    return path, digest.hexdigest() + "".join(suffix for suffix in parse_suffixes(path) if not suffix[1:].isdigit())
+
+
+def _spool_pipe(pipe: PathLike, directory: StoragePath) -> tuple[StoragePath, str]:
+    path = StoragePath.from_uri("/dev/stdin" if pipe == "-" else pipe)
+    is_standard_input = path.path == "/dev/stdin"
+    with open(0 if is_standard_input else path.path, "rb", closefd=not is_standard_input) as stream:
+        return _copy_stream(stream, path.name, "utf-8", directory)
+
+
+def spool_open_file(stream: IO[Any], encoding: str, directory: StoragePath) -> tuple[StoragePath, str]:
+    """Copy `stream` from its current position, and leave it open. Text is stored in `encoding`."""
+    name = os.path.basename(str(getattr(stream, "name", ""))).strip("<>.") or "stream"
+    if not isinstance(stream, io.BufferedReader | io.FileIO):  # Any other stream is already decompressed.
+        name = re.sub(r"\.(gz|bz2|xz|zst)$", "", name, flags=re.IGNORECASE)
+    try:
+        return _copy_stream(stream, name, encoding, directory)
+    except (ValueError, EOFError) as error:  # closed, write-only, undecodable or truncated
+        raise SparkvecError(f"Cannot read the open file {name}: {error}") from None
+
+
 def find_source_run(corpus: Any, output_directory: StoragePath | None = None) -> RunReader | None:
     """The run directory that `corpus` names, unless it is a directory of corpus files that was also its own --out.
 
     Such a directory still replaces its corpus for a command with another `output_directory`.
     """
-    paths = get_corpus_paths(corpus)
-    run = RunReader.try_open(paths[0]) if paths and len(paths) == 1 and not is_pipe(paths[0]) else None
+    paths = _get_corpus_paths(corpus)
+    run = RunReader.try_open(paths[0]) if paths and len(paths) == 1 and not _is_pipe(paths[0]) else None
     if run is None:
         return None
     stage = run.stages.get("vocab")
@@ -69,15 +161,6 @@ def measure_input_bytes(source: CorpusSource) -> int:
     return source.size_bytes if isinstance(source, FileSource) else 0
 
 
-def _open_paths(
-    paths: list[PathLike], settings: CorpusSettings, root: StoragePath, temporary_directory: StoragePath
-) -> FileSource:
-    copies = {pipe: spool_pipe(pipe, temporary_directory) for pipe in dict.fromkeys(filter(is_pipe, paths))}
-    return open_files(
-        [copies[path][0] if path in copies else path for path in paths], settings, root, dict(copies.values())
-    )
-
-
 def _open_python_data(
     data: Any, settings: Settings, backends: BackendSelector, temporary_directory: StoragePath
 ) -> tuple[DistributedTable, Backend]:
@@ -93,11 +176,7 @@ def _open_python_data(
 
 
 def open_source(
-    corpus: Any,
-    settings: Settings,
-    backends: BackendSelector,
-    root: StoragePath,
-    temporary_directory: StoragePath,
+    corpus: Any, settings: Settings, backends: BackendSelector, root: StoragePath, temporary_directory: StoragePath
 ) -> FileSource | ScannedSource:
     """List files, or read what can be read only once into `temporary_directory`, inside the run directory `root`."""
     if hasattr(corpus, "readline") and hasattr(corpus, "read") and not is_dataframe(corpus):
@@ -107,11 +186,14 @@ def open_source(
         first_rows = list(islice(corpus, 1))
         has_paths = first_rows and isinstance(first_rows[0], os.PathLike)  # as from `Path.glob`, in no fixed order
         corpus = sorted([*first_rows, *corpus], key=str) if has_paths else chain(first_rows, corpus)
-    if paths := get_corpus_paths(corpus):
-        return _open_paths(paths, settings, root, temporary_directory)
+    if paths := _get_corpus_paths(corpus):
+        copies = {pipe: _spool_pipe(pipe, temporary_directory) for pipe in dict.fromkeys(filter(_is_pipe, paths))}
+        paths = [copies[path][0] if path in copies else path for path in paths]
+        return open_files(paths, settings, root, dict(copies.values()))
     if is_dataframe(corpus):
         convert_rows = partial(convert_partition, [*chain(*list_name_candidates(settings))])
-        table, backend = backends.open_dataframe(corpus, convert_rows), backends.select_backend()
+        table = backends.open_dataframe(corpus, convert_rows)
+        backend = backends.select_backend()
     else:
         table, backend = _open_python_data(corpus, settings, backends, temporary_directory)
     backend.check_shared_storage(temporary_directory, root)

@@ -11,8 +11,7 @@ from sparkvec.config import CorpusSettings
 from sparkvec.corpus.counting_tasks import PARTITION_BYTES
 from sparkvec.corpus.readers.text_reader import FileSplit, TextDecoder, parse_suffixes
 from sparkvec.corpus.sources.fingerprint import compute_fingerprint, compute_format_1_fingerprint
-from sparkvec.corpus.sources.listing import list_corpus_files
-from sparkvec.corpus.sources.run_files import FileEntry
+from sparkvec.corpus.sources.listing import FileEntry, list_corpus_files
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import PathLike, StoragePath
 
@@ -57,15 +56,10 @@ def infer_format(files: Sequence[FileEntry], input_format: str, default_format: 
     return next(iter(formats))
 
 
-def infer_corpus_format(files: Sequence[FileEntry], settings: CorpusSettings) -> str:
-    has_csv_settings = settings.column and (settings.delimiter or not settings.header)
-    return infer_format(files, settings.input_format, "csv" if has_csv_settings else "text")
-
-
 def _compute_input_splits(files: Sequence[FileEntry], file_format: str, decoder: TextDecoder) -> list[list[FileSplit]]:
     """Groups of about equal bytes. They depend only on the files, so that any cluster gives the same result."""
     total_bytes = sum(info.size for _, info in files)
-    # A multiple of 4 balances a few cores.
+    # The group count is rounded up to a multiple of 4, which balances the load on 2 or 4 cores.
     group_count = -(-total_bytes // (4 * PARTITION_BYTES)) * 4 if total_bytes > PARTITION_BYTES // 8 else 1
     remaining_bytes = group_bytes = max(1, -(-total_bytes // group_count))
     groups: list[list[FileSplit]] = [[]]
@@ -78,7 +72,8 @@ def _compute_input_splits(files: Sequence[FileEntry], file_format: str, decoder:
                 remaining_bytes = group_bytes
             stop = min(info.size, start + remaining_bytes) if is_splittable else info.size
             groups[-1].append(FileSplit(file, start, stop, info.size))
-            remaining_bytes, start = remaining_bytes - (stop - start), stop
+            remaining_bytes -= stop - start
+            start = stop
     return groups
 
 
@@ -91,7 +86,9 @@ def open_files(
     """`content_digests` identifies those of `paths` that are temporary copies."""
     storage_paths = list(map(StoragePath.from_uri, paths))
     files = list_corpus_files(storage_paths)
-    file_format, size_bytes = infer_corpus_format(files, settings), sum(info.size for _, info in files)
+    has_csv_settings = settings.column and (settings.delimiter or not settings.header)
+    file_format = infer_format(files, settings.input_format, "csv" if has_csv_settings else "text")
+    size_bytes = sum(info.size for _, info in files)
     if not size_bytes:
         raise SparkvecError(f"The corpus is empty: {len(files)} file(s) with 0 bytes and 0 tokens.")
     if empty_files := [file for file, info in files if not info.size]:

@@ -1,4 +1,7 @@
-"""Expanding paths, directories and globs to files, with a number of storage calls that follows the directories."""
+"""Expanding paths, directories and globs to files, without hidden files or sparkvec's own output.
+
+The number of storage calls is proportional to the number of directories, not of files.
+"""
 
 import glob
 import logging
@@ -10,23 +13,34 @@ from dataclasses import dataclass, field
 
 from pyarrow.fs import FileInfo, FileType
 
-from sparkvec.corpus.sources.run_files import FileEntry, exclude_run_files, find_run_directories
 from sparkvec.errors import SparkvecError
+from sparkvec.run_directory.manifest import (
+    MANIFEST_NAME,
+    RUN_OUTPUT_NAMES,
+    STAGING_DIRECTORY,
+    Manifest,
+    parse_manifest,
+    read_manifest,
+)
 from sparkvec.storage.paths import PathLike, StoragePath
+
+type FileEntry = tuple[StoragePath, FileInfo]
 
 # Inside a directory: hidden files, and the metadata that Hadoop, Windows and macOS write beside the data.
 _IGNORED_PATH_PATTERN = re.compile(
     r"(^|/)(\.|~\$|(_SUCCESS|_(common_)?metadata|_temporary|_spark_metadata|__MACOSX|Thumbs\.db|desktop\.ini)(/|$)"
     r"|_(started|committed)_)"
 )
-_MIN_PATHS_PER_LISTING = 8  # fewer remote paths in one directory are looked up one by one
+_MIN_PATHS_PER_LISTING = 8  # Fewer remote paths in one directory are looked up one by one.
+_MAX_MANIFEST_BYTES = 1 << 26
+_OUTPUT_NAMES = (MANIFEST_NAME, STAGING_DIRECTORY, *RUN_OUTPUT_NAMES)
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class _Expansion:
-    """What one path, directory or glob stands for."""
+    """The files that one path, directory or glob matches, and the listings that found them."""
 
     base: StoragePath  # the path itself, or the part of a glob before its first wildcard
     files: list[FileEntry] = field(default_factory=list)
@@ -51,7 +65,8 @@ class _Expansion:
     def match_glob(self, pattern: StoragePath) -> list[FileEntry]:
         while glob.has_magic(self.base.path):
             self.base = self.base.parent
-        matches, parts = [(self.base, self.base.get_info())], pattern.relative_to(self.base).split("/")
+        matches = [(self.base, self.base.get_info())]
+        parts = pattern.relative_to(self.base).split("/")
         for index, part in enumerate(parts):  # level by level, so that only matching directories are listed
             is_recursive = "**" in part
             regex = re.compile(glob.translate("/".join(parts[index:]) if is_recursive else part, recursive=True))
@@ -69,7 +84,9 @@ class _Expansion:
     def add_match(self, path: StoragePath, info: FileInfo) -> None:
         if info.is_file:
             self.files.append((path, info))
-        for file, file_info in self.list_entries(path, recursive=True) if info.type == FileType.Directory else ():
+        if info.type != FileType.Directory:
+            return
+        for file, file_info in self.list_entries(path, recursive=True):
             if file_info.is_file and not _IGNORED_PATH_PATTERN.search(file.relative_to(path)):
                 self.files.append((file, file_info))
             elif file_info.type != FileType.Directory:
@@ -78,15 +95,17 @@ class _Expansion:
 
 def _expand_paths(paths: Sequence[StoragePath]) -> list[_Expansion]:
     path_counts = Counter(path.parent for path in paths if not path.is_local)
-    directories = (directory for directory, count in path_counts.items() if count >= _MIN_PATHS_PER_LISTING)
-    infos = dict(
-        entry for directory in directories if not glob.has_magic(directory.path) for entry in directory.list_entries()
-    )
+    infos: dict[StoragePath, FileInfo] = {}
+    for directory, path_count in path_counts.items():
+        if path_count >= _MIN_PATHS_PER_LISTING and not glob.has_magic(directory.path):
+            infos.update(directory.list_entries())
     expansions = []
     for path in paths:
-        expansion, info = _Expansion(path), infos.get(path) or path.get_info()
+        expansion = _Expansion(path)
+        info = infos.get(path) or path.get_info()
         is_glob = info.type == FileType.NotFound and glob.has_magic(path.path)
-        for match in expansion.match_glob(path) if is_glob else [(path, info)]:
+        matches = expansion.match_glob(path) if is_glob else [(path, info)]
+        for match in matches:
             expansion.add_match(*match)
         if not expansion.files:
             raise SparkvecError(f"There is no file at {path}. Check the path.")
@@ -100,17 +119,57 @@ def list_input_files(paths: Iterable[PathLike]) -> list[FileEntry]:
     return list(dict(entry for expansion in expansions for entry in expansion.files).items())
 
 
+def _find_run_directories(
+    listed_entries: Iterable[FileEntry], named_paths: Iterable[StoragePath]
+) -> dict[StoragePath, Manifest | None]:
+    """The run directories that listings have shown, or whose files a shell has expanded into `named_paths`.
+
+    Only a file called manifest.json, or a path with an output's name, costs a storage call.
+    """
+    directories: dict[StoragePath, Manifest | None] = {}
+    for path, info in listed_entries:
+        if path.name == MANIFEST_NAME and info.is_file and info.size <= _MAX_MANIFEST_BYTES:
+            if manifest := parse_manifest(path.read_bytes(), path):
+                directories[path.parent] = manifest
+        elif path.name == STAGING_DIRECTORY:  # A run that was killed may have no manifest yet.
+            directories.setdefault(path.parent, None)
+    outputs = (output for path in named_paths for output in (path, path.parent) if output.name in _OUTPUT_NAMES)
+    for directory in {output.parent for output in outputs}:
+        if not directories.get(directory) and (manifest := read_manifest(directory)):
+            directories[directory] = manifest
+    return directories
+
+
+def _exclude_run_files(
+    files: Sequence[FileEntry], run_directories: dict[StoragePath, Manifest | None], base: StoragePath
+) -> list[FileEntry]:
+    """Drop every run directory below `base`. One that is, or contains, `base` loses only the files it manages."""
+    excluded_prefixes = []
+    excluded_files = set()
+    for directory, manifest in run_directories.items():
+        prefix = (directory / "").path
+        if (base / "").path.startswith(prefix):
+            if manifest:
+                obsolete_files = manifest.publication.obsolete_files if manifest.publication else []
+                managed_names = [MANIFEST_NAME, *manifest.get_published_names(), *obsolete_files]
+                excluded_files |= {prefix + name for name in managed_names}
+            prefix += f"{STAGING_DIRECTORY}/"
+        excluded_prefixes.append(prefix)
+    prefixes = tuple(excluded_prefixes)
+    return [(path, info) for path, info in files if not (path.path in excluded_files or path.path.startswith(prefixes))]
+
+
 def list_corpus_files(paths: Sequence[StoragePath], logs_skipped_files: bool = True) -> list[FileEntry]:
     """Like `list_input_files`, but without run directories."""
     expansions = _expand_paths(paths)
     listed_entries = [entry for expansion in expansions for entry in expansion.listed_entries]
-    run_directories = find_run_directories(listed_entries, paths if len(paths) > 1 else ())
+    run_directories = _find_run_directories(listed_entries, paths if len(paths) > 1 else ())
     files: dict[StoragePath, FileInfo] = {}
     for expansion in expansions:
         # Among several paths, such as a shell makes of `d/*`, a run directory is dropped with all that it contains.
         is_expanded = len(paths) > 1 and expansion.base in run_directories and expansion.base in paths
         base = expansion.base.parent if is_expanded else expansion.base
-        files |= exclude_run_files(expansion.files, run_directories, base)
+        files |= _exclude_run_files(expansion.files, run_directories, base)
     if not files:
         raise SparkvecError(f"{paths[0]} holds only sparkvec's output. Pass the raw corpus, or one run directory.")
     if logs_skipped_files:
@@ -118,7 +177,6 @@ def list_corpus_files(paths: Sequence[StoragePath], logs_skipped_files: bool = T
         run_files = {file for expansion in expansions for file, _ in expansion.files} - files.keys()
         for description, skipped_files in (("hidden or marker", ignored_files), ("run directory", run_files)):
             if skipped_files:
-                log.info(
-                    "Skipped %d %s file(s), such as %s", len(skipped_files), description, min(map(str, skipped_files))
-                )
+                example = min(map(str, skipped_files))
+                log.info("Skipped %d %s file(s), such as %s", len(skipped_files), description, example)
     return list(files.items())

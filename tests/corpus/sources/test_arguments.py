@@ -15,7 +15,7 @@ import pytest
 from pyarrow import dataset
 
 import sparkvec
-from sparkvec.corpus.sources.spooling import spool_open_file
+from sparkvec.corpus.sources.arguments import spool_open_file
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 from tests.support import read_word_counts, run_sparkvec
