@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from sparkvec.numerics.arrow_conversion import get_string_bytes
 from sparkvec.numerics.layout import Float32Array
-from sparkvec.vectors.io.formats.keys import KeyDecoder, create_row_error, format_bytes
+from sparkvec.vectors.io.formats.keys import KeyDecoder, format_bytes
 from sparkvec.vectors.io.formats.streams import BYTES_PER_READ, MAX_KEY_SIZE
 
 _KEY_TEXT_PATTERN = re.compile(rb"[^\x00-\x1f]{0,1024} ")
@@ -31,7 +31,8 @@ class BinaryRowParser:
     """Accumulates rows. The values go into one buffer that grows in place and becomes the matrix."""
 
     def __init__(self, keys: KeyDecoder, dim: int) -> None:
-        self.keys, self.vector_size = keys, 4 * dim
+        self.keys = keys
+        self.vector_size = 4 * dim
         self.values = bytearray()
         self._has_newlines: bool | None = None
 
@@ -42,10 +43,14 @@ class BinaryRowParser:
             rb"\n*+([^ ]{0,%d}+) (?=([^\x00-\x20]{0,1024}+ )?)(.{%d})" % (MAX_KEY_SIZE, self.vector_size), re.DOTALL
         ).match
         lookahead_size = 2 * (self.vector_size + MAX_KEY_SIZE + 1024)
-        data, offset, is_exhausted = b"", 0, False
+        read_size = max(BYTES_PER_READ, 2 * lookahead_size)
+        data = b""
+        is_exhausted = False
         while (remaining_count := row_count - len(self.keys.words)) and not is_exhausted:
-            chunk = stream.read(read_size := max(BYTES_PER_READ, 2 * lookahead_size))
-            data, offset, is_exhausted = data[offset:] + chunk, 0, len(chunk) < read_size
+            chunk = stream.read(read_size)
+            is_exhausted = len(chunk) < read_size
+            data += chunk
+            offset = 0
             if self._has_newlines is None:
                 pattern = rb"(?:[^ ]*+ .{%d}\n(?:\Z|(?=[^ ]*+ .{%d}\n)))" % (self.vector_size, self.vector_size)
                 self._has_newlines = bool(re.match(pattern, data, re.DOTALL))
@@ -60,30 +65,31 @@ class BinaryRowParser:
                 if continuation:
                     offset = self._select_row_end(data, match.start(1), offset, index)
                     vector_start = offset - self.vector_size
-                    key, vector = data[match.start(1) : vector_start - 1], data[vector_start:offset]
+                    key = data[match.start(1) : vector_start - 1]
+                    vector = data[vector_start:offset]
                 keys.append(key)
                 vectors.append(vector)
             self.keys.extend(keys)
             self.values += b"".join(vectors)
             if len(keys) < remaining_count and offset <= limit and not is_exhausted:
                 problem = f"no key ends within {MAX_KEY_SIZE >> 10} KB, so the file or its header is corrupt."
-                raise create_row_error(self.keys.path, len(self.keys.words), problem)
-        return data[offset:]
+                raise self.keys.create_error(0, problem)
+            data = data[offset:]
+        return data
 
     def _select_row_end(self, data: bytes, key_start: int, first_end: int, index: int) -> int:
         """The end of the row at `key_start`, whose key may extend beyond the space that gives `first_end`."""
-        best_end, best_score = first_end, self._score_row_end(data, first_end)
-        if all(best_score):
+        if all(self._score_row_end(data, first_end)):
             return first_end
         text = _KEY_TEXT_PATTERN.match(data, first_end - self.vector_size)
         assert text
-        for space in re.finditer(b" ", text[0]):
-            if (end := first_end + space.end()) <= len(data) and (score := self._score_row_end(data, end)) > best_score:
-                best_end, best_score = end, score
-        if not any(best_score):
+        ends = [first_end, *(first_end + space.end() for space in re.finditer(b" ", text[0]))]
+        scores = {end: self._score_row_end(data, end) for end in ends if end <= len(data)}
+        best_end = max(scores, key=scores.__getitem__)  # A tie goes to the shortest key.
+        if not any(scores[best_end]):
             key = format_bytes(data[key_start : text.end() - 1])
             problem = f"cannot tell where the key {key} ends. It contains spaces, or the file is corrupt."
-            raise create_row_error(self.keys.path, len(self.keys.words) + index, problem)
+            raise self.keys.create_error(index, problem)
         return best_end
 
     def _score_row_end(self, data: bytes, end: int) -> tuple[bool, bool]:
@@ -104,7 +110,8 @@ def encode_binary_rows(keys: pa.Array, matrix: Float32Array) -> bytes:
     vector_starts = offsets[1:] + shifts + 1
     data = np.empty(len(key_bytes) + len(keys) * (vector_size + 2), np.uint8)
     data[np.arange(len(key_bytes)) + shifts.repeat(np.diff(offsets))] = key_bytes
-    data[vector_starts - 1], data[vector_starts + vector_size] = b" \n"
-    windows = np.lib.stride_tricks.sliding_window_view(data, vector_size, writeable=True)
-    windows[vector_starts] = np.ascontiguousarray(matrix, "<f4").view(np.uint8)
+    data[vector_starts - 1] = ord(" ")
+    data[vector_starts + vector_size] = ord("\n")
+    vectors_by_offset = np.lib.stride_tricks.sliding_window_view(data, vector_size, writeable=True)
+    vectors_by_offset[vector_starts] = np.ascontiguousarray(matrix, "<f4").view(np.uint8)
     return data.tobytes()

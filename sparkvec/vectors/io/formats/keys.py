@@ -4,10 +4,10 @@ import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from sparkvec.errors import SparkvecError
+from sparkvec.numerics.arrow_conversion import to_strings
 from sparkvec.storage.paths import StoragePath
 
 ENCODING_ERROR_HANDLERS = ("strict", "replace", "backslashreplace", "ignore")
@@ -37,9 +37,7 @@ class KeyEncoding:
 
 
 def to_binary_array(values: Sequence[bytes]) -> pa.Array:
-    offsets = np.cumsum([0, *map(len, values)], dtype=np.int64)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
-    return pa.Array.from_buffers(pa.large_binary(), len(values), buffers)
+    return to_strings(values).view(pa.large_binary())  # Neither step validates UTF-8.
 
 
 def format_bytes(data: bytes) -> str:
@@ -56,21 +54,23 @@ class KeyDecoder:
     """Accumulates the decoded keys of one file in `words`."""
 
     def __init__(self, path: StoragePath, encoding: KeyEncoding) -> None:
-        self.path, self.encoding = path, encoding
+        self.path = path
+        self.encoding = encoding
         self.words: list[str] = []
         self._key_by_word: dict[str, bytes] = {}
 
     def extend(self, keys: list[bytes]) -> None:
-        name, errors = self.encoding.name, self.encoding.errors
+        name = self.encoding.name
+        errors = self.encoding.errors
         if b"\0" in b"".join(keys):
             index = next(index for index, key in enumerate(keys) if b"\0" in key)
-            raise self._create_error(index, f"the key {keys[index][:40]!r} contains NUL, so the file is corrupt.")
+            raise self.create_error(index, f"the key {keys[index][:40]!r} contains NUL, so the file is corrupt.")
         try:
             words = [key.decode(name, errors) for key in keys]
-            "".join(words).encode()  # some codecs return lone surrogates
+            "".join(words).encode()  # This rejects the lone surrogates that some codecs return.
         except UnicodeError:
             index = next(index for index, key in enumerate(keys) if not self.is_decodable(key, errors))
-            raise self._create_error(
+            raise self.create_error(
                 index,
                 f"the key {keys[index][:40]!r} is not valid {name}. Set --encoding to the file's encoding, such as "
                 "latin-1. For a few corrupt keys, convert the file with `sparkvec export --encoding-errors replace`.",
@@ -78,7 +78,7 @@ class KeyDecoder:
         if errors != "strict":
             for index, (key, word) in enumerate(zip(keys, words, strict=True)):
                 if (first_key := self._key_by_word.setdefault(word, key)) != key:
-                    raise self._create_error(
+                    raise self.create_error(
                         index,
                         f"the keys {first_key[-40:]!r} and {key[-40:]!r} would both become {word[-40:]!r}. Set "
                         "--encoding to the file's encoding, or keep both with --encoding-errors backslashreplace.",
@@ -92,5 +92,6 @@ class KeyDecoder:
             return False
         return True
 
-    def _create_error(self, index: int, problem: str) -> SparkvecError:
+    def create_error(self, index: int, problem: str) -> SparkvecError:
+        """An error for the row at `index` among those that follow `words`."""
         return create_row_error(self.path, len(self.words) + index, problem)

@@ -2,11 +2,11 @@
 
 import logging
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from itertools import batched, chain, takewhile
-from typing import cast
 lazy import statistics
 
 import numpy as np
@@ -16,10 +16,10 @@ lazy import pyarrow.compute as pc
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import to_keys, to_lists, to_numpy
 from sparkvec.numerics.layout import Float32Array
-from sparkvec.vectors.io.formats.keys import KeyDecoder, create_row_error, format_bytes, to_binary_array
+from sparkvec.vectors.io.formats.keys import KeyDecoder, format_bytes, to_binary_array
 
 MAX_LINE_SIZE = 1 << 24
-BYTES_PER_BLOCK = 1 << 22  # parsed at a time
+BYTES_PER_CHUNK = 1 << 22  # parsed at a time
 VALUES_PER_TASK = 1 << 16
 SAMPLE_LINE_COUNT = 20  # from which the dimension of a file without a header is inferred
 
@@ -48,16 +48,17 @@ def infer_dim(lines: Sequence[bytes], max_dim: int) -> int:
     return min(filter(None, counts), default=0)
 
 
-def iter_line_blocks(chunks: Iterator[bytes], keys: KeyDecoder) -> Iterator[list[bytes]]:
-    """Yield the lines that are not blank, in blocks, without trailing whitespace."""
-    remainder, newline = b"", None
+def iter_line_batches(chunks: Iterator[bytes], keys: KeyDecoder) -> Iterator[list[bytes]]:
+    """Yield the lines that are not blank, in batches, without trailing whitespace."""
+    remainder = b""
+    newline = None
     for chunk in chain(chunks, [None]):
         data = remainder + (chunk or b"")
         if newline is None and (b"\n" in data or b"\r" in data[:-1]):
             newline = b"\n" if b"\n" in data else b"\r"
         lines = data.split(newline or b"\n")
         if len(lines[0]) > MAX_LINE_SIZE:
-            raise create_row_error(keys.path, len(keys.words), f"the line exceeds {MAX_LINE_SIZE >> 20} MB.")
+            raise keys.create_error(0, f"the line exceeds {MAX_LINE_SIZE >> 20} MB.")
         remainder = b"" if chunk is None else lines.pop()
         if lines := [*filter(None, map(bytes.rstrip, lines))]:
             yield lines
@@ -70,12 +71,13 @@ def _get_decimal_count(field: bytes) -> int:
 def _split_irregular_line(line: bytes, dim: int) -> tuple[bytes, list[bytes]]:
     """Split off the last `dim` fields; the rest is the key. Raises `ValueError` with the line's problem."""
     fields = line.rsplit(None, dim)
-    if len(fields) < dim + (not line[:1].isspace()):
+    min_field_count = dim if line[:1].isspace() else dim + 1  # A line that starts with whitespace may have a blank key.
+    if len(fields) < min_field_count:
         raise ValueError(f"{format_bytes(fields[0])} has {len(fields) - 1:,} values; expected {dim:,}.")
     values = fields[-dim:]
     prefix = line[: line.index(values[0], len(fields[0]) if len(fields) > dim else 0)]
     key = prefix.strip(b" \t") or prefix[:-1]
-    # A surplus value or column must not pass for the end of the key. A single tab delimits the key beyond doubt.
+    # A surplus value or column must not be read as the end of the key. A single tab delimits the key unambiguously.
     name, *suffix = key.replace(b"\t", b" ").split(b" ")
     key_end = len(prefix.rstrip(b" \t"))
     if _TAB in key.strip():
@@ -91,20 +93,20 @@ def _split_irregular_line(line: bytes, dim: int) -> tuple[bytes, list[bytes]]:
 
 
 def _contains_value(key_fields: list[bytes], values: list[bytes]) -> bool:
-    """Whether the fields of a key include a number that cannot be told from the row's `values`."""
+    """Whether the fields of a key include a number that is indistinguishable from the row's `values`."""
     if any(map(_VALUE_PATTERN.fullmatch, key_fields)):
         return True
     is_number = _NUMBER_PATTERN.fullmatch(key_fields[-1]) and not key_fields[-1].isalpha()
     return bool(is_number) and set(map(_get_decimal_count, values)) == {_get_decimal_count(key_fields[-1])}
 
 
-def _parse_values(rows: Sequence[bytes], dim: int) -> Float32Array | None:
-    """The values of `rows`, or None unless each is `dim` decimals with one space between them."""
+def _parse_values(rows: Sequence[bytes], dim: int) -> memoryview | None:
+    """The float32 values of `rows`, or None unless each is `dim` decimals with one space between them."""
     lists = pc.split_pattern(to_binary_array(rows), " ")
     if (np.diff(to_numpy(lists.offsets)) != dim).any():
         return None
     try:
-        return to_numpy(lists.values.cast(pa.float32()))
+        return to_numpy(lists.values.cast(pa.float32())).data
     except pa.ArrowInvalid:
         return None
 
@@ -113,7 +115,9 @@ class TextRowParser:
     """Accumulates rows. The values go into one buffer that grows in place and becomes the matrix."""
 
     def __init__(self, keys: KeyDecoder, dim: int, pool: Executor) -> None:
-        self.keys, self.dim, self.pool = keys, dim, pool
+        self.keys = keys
+        self.dim = dim
+        self.pool = pool
         self.values = bytearray()
         self._has_logged_numeric_suffix = False
 
@@ -131,41 +135,34 @@ class TextRowParser:
     def _append_values(self, rows: list[bytes]) -> bool:
         """Append the values of all rows, or of none if one does not parse."""
         batches = batched(rows, max(1, VALUES_PER_TASK // self.dim), strict=False)
-        blocks = list(self.pool.map(partial(_parse_values, dim=self.dim), batches))
-        if any(block is None for block in blocks):
+        chunks = list(self.pool.map(partial(_parse_values, dim=self.dim), batches))
+        if None in chunks:
             return False
-        for block in blocks:
-            self.values += memoryview(cast(Float32Array, block))
+        for chunk in filter(None, chunks):
+            self.values += chunk
         return True
 
     def _split_line(self, line: bytes, index: int) -> tuple[bytes, list[bytes]]:
         try:
             key, values = _split_irregular_line(line, self.dim)
         except ValueError as error:
-            raise self._create_error(index, str(error)) from None
+            raise self.keys.create_error(index, str(error)) from None
         if not self._has_logged_numeric_suffix and b" " in key and _NUMBER_PATTERN.fullmatch(key.rpartition(b" ")[2]):
             self._has_logged_numeric_suffix = True
             problem = f"read {format_bytes(key)} as the key, since each vector has {self.dim:,} values."
-            log.warning("%s", self._create_error(index, problem))
+            log.warning("%s", self.keys.create_error(index, problem))
         return key, values
 
     def _locate_error(self, lines: list[bytes], rows: list[bytes]) -> SparkvecError:
-        start, stop = 0, len(rows)
-        while stop - start > 1:  # bisect for the first row that does not parse
-            middle = (start + stop) // 2
-            is_valid = _parse_values(rows[start:middle], self.dim) is not None
-            start, stop = (middle, stop) if is_valid else (start, middle)
-        key, values = self._split_line(lines[start], start)
+        """The error for the first of `rows` that does not parse, which is found by bisection."""
+        index = bisect_left(range(len(rows)), True, key=lambda last: _parse_values(rows[: last + 1], self.dim) is None)
+        key, values = self._split_line(lines[index], index)
         for field in values:
             if not _NUMBER_PATTERN.fullmatch(field):
                 hint = " Values need a decimal point, and spaces or tabs between them." if b"," in field else ""
-                return self._create_error(
-                    start, f"the value {format_bytes(field)} of {format_bytes(key)} is not a number.{hint}"
-                )
-        return self._create_error(start, f"cannot parse {self.dim:,} values after {format_bytes(key)}.")
-
-    def _create_error(self, index: int, problem: str) -> SparkvecError:
-        return create_row_error(self.keys.path, len(self.keys.words) + index, problem)
+                problem = f"the value {format_bytes(field)} of {format_bytes(key)} is not a number.{hint}"
+                return self.keys.create_error(index, problem)
+        return self.keys.create_error(index, f"cannot parse {self.dim:,} values after {format_bytes(key)}.")
 
 
 def format_decimal_rows(matrix: Float32Array, separator: str = " ") -> list[bytes]:

@@ -18,7 +18,7 @@ from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 from sparkvec.vectors.io.formats import text
 from sparkvec.vectors.io.formats.binary import BinaryRowParser
-from sparkvec.vectors.io.formats.keys import KeyDecoder, KeyEncoding, create_row_error, format_bytes
+from sparkvec.vectors.io.formats.keys import KeyDecoder, KeyEncoding, format_bytes
 from sparkvec.vectors.io.formats.streams import BYTES_PER_READ, MAX_DIM, PEEK_SIZE
 from sparkvec.vectors.model import Vectors
 
@@ -32,7 +32,7 @@ def _is_binary(sample: bytes, dim: int) -> bool:
     """Whether the bytes after a header are binary rows. A text row ends in decimals, or at least holds only text."""
     line, newline, _ = sample.lstrip(b"\r\n").partition(b"\n")
     if not newline and len(sample) > PEEK_SIZE // 2:
-        line = line.rpartition(b" ")[0]  # the sample may end inside a value
+        line = line.rpartition(b" ")[0]  # The sample may end inside a value.
     number_count = text.count_trailing_numbers(line, min(dim, 8))
     if number_count == min(dim, 8):
         return False
@@ -42,10 +42,10 @@ def _is_binary(sample: bytes, dim: int) -> bool:
 
 
 def _iter_chunks(stream: io.BufferedReader) -> Iterator[bytes]:
-    chunk_size = min(PEEK_SIZE * 4, text.BYTES_PER_BLOCK)  # starts small, so that `top` reads little
+    chunk_size = min(PEEK_SIZE * 4, text.BYTES_PER_CHUNK)  # A small first chunk keeps a small `top` fast.
     while chunk := stream.read(chunk_size):
         yield chunk
-        chunk_size = min(2 * chunk_size, text.BYTES_PER_BLOCK)
+        chunk_size = min(2 * chunk_size, text.BYTES_PER_CHUNK)
 
 
 def _transcode_chunks(chunks: Iterator[bytes], path: StoragePath, encoding: KeyEncoding) -> Iterator[bytes]:
@@ -74,7 +74,7 @@ def _build_vectors(keys: KeyDecoder, values: bytearray, dim: int, row_count: int
     actual_count = len(keys.words)
     if row_count is not None and actual_count < min(row_count, top or row_count):
         problem = f"the file is truncated; its header gives {row_count:,} rows of dimension {dim:,}."
-        raise create_row_error(keys.path, actual_count, problem)
+        raise keys.create_error(0, problem)
     if not actual_count:
         raise SparkvecError(f"There are no vectors in {keys.path}.")
     vectors = Vectors(keys.words, np.frombuffer(values, "<f4").reshape(actual_count, dim))
@@ -85,7 +85,7 @@ def _build_vectors(keys: KeyDecoder, values: bytearray, dim: int, row_count: int
 def _read_binary(stream: io.BufferedReader, keys: KeyDecoder, row_count: int, dim: int, top: int | None) -> Vectors:
     parser = BinaryRowParser(keys, dim)
     remainder = parser.parse_rows(stream, min(row_count, top or row_count))
-    if len(keys.words) == row_count != top:
+    if len(keys.words) == row_count and top != row_count:
         remaining_chunks = chain([remainder], iter(lambda: stream.read(BYTES_PER_READ), b""))
         if any(map(bytes.strip, remaining_chunks)):
             raise _create_surplus_error(keys.path, row_count)
@@ -93,8 +93,8 @@ def _read_binary(stream: io.BufferedReader, keys: KeyDecoder, row_count: int, di
 
 
 def _read_text(chunks: Iterator[bytes], keys: KeyDecoder, top: int | None) -> Vectors:
-    blocks = text.iter_line_blocks(chunks, keys)
-    if not (first_lines := next(blocks, [])):
+    batches = text.iter_line_batches(chunks, keys)
+    if not (first_lines := next(batches, [])):
         raise SparkvecError(f"There are no vectors in {keys.path}: it is empty.")
     row_count = None
     if header := HEADER_PATTERN.fullmatch(first_lines[0]):
@@ -108,8 +108,8 @@ def _read_text(chunks: Iterator[bytes], keys: KeyDecoder, top: int | None) -> Ve
         )
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         parser = text.TextRowParser(keys, dim, pool)
-        for lines in filter(None, chain([first_lines], blocks)):
-            parser.parse_lines(lines[: top and top - len(keys.words)])
+        for lines in filter(None, chain([first_lines], batches)):
+            parser.parse_lines(lines[: top - len(keys.words)] if top else lines)
             if row_count is not None and keys.words[row_count:] not in ([], [_GLOVE_UNKNOWN_KEY]):
                 raise _create_surplus_error(keys.path, row_count)
             if len(keys.words) == top:
@@ -124,7 +124,8 @@ def read_word2vec(path: StoragePath, stream: io.BufferedReader, top: int | None,
         return _read_text(chunks, KeyDecoder(path, replace(encoding, name="utf-8")), top)
     if stream.peek().startswith(codecs.BOM_UTF8):
         stream.read(len(codecs.BOM_UTF8))
-    keys, sample = KeyDecoder(path, encoding), stream.peek()
+    keys = KeyDecoder(path, encoding)
+    sample = stream.peek()
     if header := HEADER_PATTERN.match(sample):
         row_count, dim = _parse_header(path, header)
         if header[0].endswith(b"\n") and _is_binary(sample[header.end() :], dim):

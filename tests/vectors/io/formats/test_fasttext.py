@@ -71,7 +71,7 @@ def assert_matches_fasttext(path, vectors, words):
 @pytest.mark.parametrize("version", [None, 11, 12])
 @pytest.mark.parametrize("top", [None, 2])
 def test_load_composes_known_and_unseen_words(load_bytes, monkeypatch, version, top):
-    monkeypatch.setattr(fasttext, "VALUES_PER_BLOCK", 3 * DIM)
+    monkeypatch.setattr(fasttext, "VALUES_PER_CHUNK", 3 * DIM)
     data = encode_model(version)
     for vectors in load_bytes(data, top=top), load_bytes(gzip.compress(data), "model.bin.gz", top=top):
         assert (vectors.words, vectors.counts.tolist()) == (WORDS[:top], [*range(20, 14, -1)][:top])
@@ -111,7 +111,7 @@ def test_load_rejects_truncated_model(load_bytes):
 
 @pytest.mark.parametrize("name", ["model.bin", "model.bin.gz"])
 def test_export_round_trips_known_and_unseen_words(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(fasttext, "VALUES_PER_BLOCK", 40)
+    monkeypatch.setattr(fasttext, "VALUES_PER_CHUNK", 40)
     model = create_subword_model(bucket_count=500)
     export(model, tmp_path / name, "fasttext", top=5)
     loaded = load(tmp_path / name)

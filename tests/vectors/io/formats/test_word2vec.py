@@ -57,10 +57,10 @@ def test_load_gives_same_vectors_for_every_variant(load_bytes, variant, top):
     assert_vectors_equal(load_bytes(FILES[variant], top=top), WORDS[:top], MATRIX[:top])
 
 
-@pytest.mark.parametrize("block_size", [1, 7, 100])
+@pytest.mark.parametrize("chunk_size", [1, 7, 100])
 @pytest.mark.parametrize("variant", ["windows", "carriage returns", "no last newline", "glove"])
-def test_load_text_is_independent_of_block_size(load_bytes, monkeypatch, block_size, variant):
-    monkeypatch.setattr(text, "BYTES_PER_BLOCK", block_size)
+def test_load_text_is_independent_of_chunk_size(load_bytes, monkeypatch, chunk_size, variant):
+    monkeypatch.setattr(text, "BYTES_PER_CHUNK", chunk_size)
     assert_vectors_equal(load_bytes(FILES[variant]), WORDS, MATRIX)
 
 
