@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
+lazy from sparkvec.vectors.io.formats.streams import open_decompressed_stream
 
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 MAX_PREAMBLE_LINES = 10  # a header is searched for in this many lines
@@ -44,8 +45,8 @@ def read_lines(path: StoragePath) -> list[Line]:
     try:
         if not path.get_info().is_file:
             raise SparkvecError(f"{path} is a directory, not a file." if path.exists() else f"There is no file {path}.")
-        with path.fs.open_input_stream(path.path) as file:
-            text = file.read().decode()
+        with open_decompressed_stream(path) as stream:
+            text = stream.read().decode()
     except OSError as error:
         raise SparkvecError(f"Cannot read {path}: {error}.") from None
     except UnicodeDecodeError as error:
@@ -60,14 +61,17 @@ def read_lines(path: StoragePath) -> list[Line]:
     return [Line(path, number, line) for number, line in lines if not _IGNORED_LINE_PATTERN.match(line)]
 
 
-def count_typical_fields(lines: Sequence[Line], delimiter: str) -> int:
+def compute_median_field_count(lines: Sequence[Line], delimiter: str) -> int:
     """The median number of fields in the last 200 `lines`, which a title or header cannot change."""
     return median_high(len(line.split_fields(delimiter)) for line in lines[-200:])
 
 
 def detect_delimiter(lines: Sequence[Line], min_field_count: int) -> str:
     """The first of tab, semicolon, comma and bar that gives `lines` `min_field_count` fields; else `WHITESPACE`."""
-    return next((mark for mark in "\t;,|" if count_typical_fields(lines, mark) >= min_field_count), WHITESPACE)
+    for delimiter in "\t;,|":
+        if compute_median_field_count(lines, delimiter) >= min_field_count:
+            return delimiter
+    return WHITESPACE
 
 
 def find_column(header: Sequence[str], *name_patterns: str) -> int | None:
@@ -75,6 +79,12 @@ def find_column(header: Sequence[str], *name_patterns: str) -> int | None:
     names = [re.sub(r"[\W_]", "", name.lower()) for name in header]
     matches = (index for pattern in name_patterns for index, name in enumerate(names) if re.fullmatch(pattern, name))
     return next(matches, None)
+
+
+def find_columns(header: Sequence[str], name_patterns: Sequence[str]) -> list[int]:
+    """The column of `header` for each of `name_patterns`, or an empty list unless all of them match."""
+    indices = [index for pattern in name_patterns if (index := find_column(header, pattern)) is not None]
+    return indices if len(indices) == len(name_patterns) else []
 
 
 def is_row_number_column(values: Sequence[str]) -> bool:

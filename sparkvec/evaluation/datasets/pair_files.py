@@ -14,6 +14,7 @@ from sparkvec.evaluation.datasets.delimited_text import (
     Line,
     detect_delimiter,
     find_column,
+    find_columns,
     is_row_number_column,
     read_lines,
 )
@@ -36,29 +37,30 @@ def _parse_rating(field: str) -> float | None:
     return rating if math.isfinite(rating := float(number)) else None
 
 
-def _find_word_columns(header: Sequence[str]) -> list[int]:
-    indices = [find_column(header, pattern) for pattern in _WORD_NAME_PATTERNS]
-    return [] if None in indices else [index for index in indices if index is not None]
+def _is_numeric_column(values: Sequence[str]) -> bool:
+    """Whether at least half of the values that are not empty are numbers."""
+    number_count = sum(_parse_rating(value) is not None for value in values)
+    return number_count > 0 and 2 * number_count >= sum(map(bool, values))
 
 
 def _count_preamble_lines(rows: Sequence[list[str]]) -> int:
     """The number of leading rows that are titles or the header, which is the last of them."""
     for index, fields in enumerate(rows[:MAX_PREAMBLE_LINES]):
         has_rating_name = find_column(fields, *_RATING_NAME_PATTERNS) is not None
-        if _find_word_columns(fields) and (has_rating_name or all(_parse_rating(field) is None for field in fields)):
+        has_number = any(_parse_rating(field) is not None for field in fields)
+        if find_columns(fields, _WORD_NAME_PATTERNS) and (has_rating_name or not has_number):
             return index + 1
     title_count = next((index for index, fields in enumerate(rows[:MAX_PREAMBLE_LINES]) if len(fields) > 1), 0)
-    fields, later_rows = rows[title_count], rows[title_count + 1 :]
+    fields = rows[title_count]
     if len(fields) < 3:
         return title_count
     if not fields[0] or (fields[1:4:2] == ["1", "2"] and fields[0] == fields[2]):  # pandas' index, or `Word 1 Word 2`
         return title_count + 1
     # Under other names, a header differs from a row with an invalid rating by having nothing that looks like data.
     is_data = any(_DATA_FIELD_PATTERN.search(field) for field in fields[2:]) or _parse_rating(fields[0]) is not None
-    repeats_value = any(
-        name == value for row in later_rows if row != fields for name, value in zip(fields, row, strict=False)
-    )
-    return title_count + (not is_data and not repeats_value)
+    later_rows = [row for row in rows[title_count + 1 :] if row != fields]
+    repeats_value = any(name == value for row in later_rows for name, value in zip(fields, row, strict=False))
+    return title_count if is_data or repeats_value else title_count + 1
 
 
 def _infer_word_columns(path: StoragePath, columns: dict[int, Sequence[str]], numeric_columns: list[int]) -> list[int]:
@@ -83,22 +85,20 @@ def _infer_word_columns(path: StoragePath, columns: dict[int, Sequence[str]], nu
 def _select_columns(path: StoragePath, header: list[str], rows: Sequence[list[str]]) -> list[int]:
     """The columns of the two words and the rating: by name in `header`, else by their content."""
     columns: dict[int, Sequence[str]] = dict(enumerate(zip_longest(*rows, fillvalue="")))
-    word_columns, rating_column = _find_word_columns(header), find_column(header, *_RATING_NAME_PATTERNS)
+    word_columns = find_columns(header, _WORD_NAME_PATTERNS)
+    rating_column = find_column(header, *_RATING_NAME_PATTERNS)
     if not word_columns and find_column(header, "word[12]") is not None:
         raise SparkvecError(f"{path} needs the columns word1 and word2, but its header is {header}.")
     if len(columns) > 3 and 0 not in (*word_columns, rating_column) and is_row_number_column(columns[0]):
         del columns[0]
-    numeric_columns = [
-        index
-        for index, values in columns.items()
-        if 2 * sum(_parse_rating(value) is not None for value in values) >= sum(map(bool, values)) > 0
-    ]
+    numeric_columns = [index for index, values in columns.items() if _is_numeric_column(values)]
     word_columns = word_columns or _infer_word_columns(path, columns, numeric_columns)
     if rating_column is None or rating_column in word_columns:
         candidates = [index for index in numeric_columns if index not in word_columns]
         if header and len(candidates) > 1 and candidates[0] != word_columns[-1] + 1:
             raise SparkvecError(f"{path} has several numeric columns among {header}. Name the rating's column score.")
-        rating_column = next((index for index in candidates if index > word_columns[-1]), [*candidates, 2][0])
+        later_candidates = [index for index in candidates if index > word_columns[-1]]
+        rating_column = min(later_candidates or candidates, default=2)
     return [*word_columns, rating_column]
 
 
@@ -129,8 +129,8 @@ def read_pairs(file: PathLike) -> Pairs:
     if preamble_length == len(rows):
         raise SparkvecError(f"{path} holds no word pairs: expected two words and a rating on each line.")
     header = rows[preamble_length - 1] if preamble_length else []
-    records = [(line, fields) for line, fields in zip(lines, rows, strict=True) if fields != header]  # it may repeat
-    records = [(line, fields) for line, fields in records if line.number >= lines[preamble_length].number]
+    records = list(zip(lines, rows, strict=True))[preamble_length:]
+    records = [(line, fields) for line, fields in records if fields != header]  # Concatenated files repeat the header.
     if not records:
         raise SparkvecError(f"{path} holds no word pairs, only the header {header}.")
     first_width = len(records[0][1])
@@ -141,9 +141,8 @@ def read_pairs(file: PathLike) -> Pairs:
     max_field_count = math.inf
     if delimiter == "," and (header or first_width == columns[-1] + 1):
         max_field_count = len(lines[preamble_length - 1].split_fields(delimiter, True)) if header else first_width
-    if 0 not in columns:  # pandas saves a blank row as its index alone
-        records = [
-            (line, fields) for line, fields in records if len(fields) > 1 or not fields[0].isdecimal()
-        ] or records
+    if 0 not in columns:  # pandas saves a blank row as its index alone.
+        nonblank_records = [(line, fields) for line, fields in records if len(fields) > 1 or not fields[0].isdecimal()]
+        records = nonblank_records or records
     pairs, ratings = zip(*(_parse_pair(*record, columns, max_field_count) for record in records), strict=True)
     return Pairs(path.name, *encode_rows(pairs), np.array(ratings))

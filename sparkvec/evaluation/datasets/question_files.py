@@ -10,9 +10,10 @@ from sparkvec.evaluation.datasets.delimited_text import (
     MAX_PREAMBLE_LINES,
     WHITESPACE,
     Line,
-    count_typical_fields,
+    compute_median_field_count,
     detect_delimiter,
     find_column,
+    find_columns,
     is_row_number_column,
     read_lines,
 )
@@ -30,6 +31,7 @@ _WORD_NAME_PATTERNS = (
 )
 _SECTION_NAME_PATTERN = "type|category|section|relation"
 _MSR_TAG_PATTERN = re.compile(r"[A-Z]+_[A-Z]+")
+_HIDDEN_PATH_PATTERN = re.compile(r"(^|/)(\.|__MACOSX)")
 _DATA_FILE_PATTERN = re.compile(r"(?!readme|licen[cs]e).*\.(txt|csv|tsv)(\.gz)?", re.IGNORECASE)
 
 
@@ -37,13 +39,6 @@ class _Question(NamedTuple):
     section: str
     words: Sequence[str]
     has_alternatives: bool = False  # whether a slash in b or d separates correct answers
-
-
-class _Header(NamedTuple):
-    line: Line
-    column_count: int
-    word_columns: list[int]  # of a, b, c and d
-    section_column: int | None
 
 
 def _read_msr_files(path: StoragePath) -> Iterator[_Question]:
@@ -56,7 +51,8 @@ def _read_msr_files(path: StoragePath) -> Iterator[_Question]:
             f"but {stem}.answers has {len(answer_lines):,}."
         )
     for question_line, answer_line in zip(question_lines, answer_lines, strict=True):
-        prompt, answer = question_line.split_fields(WHITESPACE), answer_line.split_fields(WHITESPACE)
+        prompt = question_line.split_fields(WHITESPACE)
+        answer = answer_line.split_fields(WHITESPACE)
         if len(prompt) != 3:
             raise question_line.create_error(f"expected three words, but the line has {len(prompt)}")
         if len(answer) != 2:
@@ -79,18 +75,13 @@ def _split_line(line: Line, delimiter: str, field_count: int) -> list[str]:
     return fields
 
 
-def _find_header(lines: Sequence[Line], delimiter: str) -> _Header | None:
-    for line in lines[:MAX_PREAMBLE_LINES]:
-        fields = line.split_fields(delimiter)
-        columns = [index for pattern in _WORD_NAME_PATTERNS if (index := find_column(fields, pattern)) is not None]
-        section_column = find_column(fields, _SECTION_NAME_PATTERN)
+def _is_header(line: Line, delimiter: str) -> bool:
+    fields = line.split_fields(delimiter)
+    word_columns = find_columns(fields, _WORD_NAME_PATTERNS)
+    if delimiter.isspace() and find_column(fields, _SECTION_NAME_PATTERN) is None:
         # Between spaces or tabs, the letters a, b, c and d alone are a question.
-        is_question = (
-            delimiter.isspace() and section_column is None and all(len(fields[index]) == 1 for index in columns)
-        )
-        if len(columns) == 4 and not is_question:
-            return _Header(line, len(line.split_fields(delimiter, keep_trailing=True)), columns, section_column)
-    return None
+        return any(len(fields[index]) > 1 for index in word_columns)
+    return bool(word_columns)
 
 
 def _assign_sections(lines: Sequence[Line], section: str) -> Iterator[tuple[Line, str]]:
@@ -102,18 +93,27 @@ def _assign_sections(lines: Sequence[Line], section: str) -> Iterator[tuple[Line
             yield line, section
 
 
-def _parse_table_row(line: Line, delimiter: str, header: _Header, section: str) -> _Question:
-    fields = line.split_fields(delimiter)
-    fields += [""] * (header.column_count - len(fields))
-    words = [fields[index] for index in header.word_columns]
-    if len(fields) > header.column_count or not all(words):
-        raise line.create_error(f"expected four words, in the {header.column_count} columns of the header")
-    return _Question(("" if header.section_column is None else fields[header.section_column]) or section, words, True)
+def _parse_table(records: Sequence[tuple[Line, str]], delimiter: str, header: Line) -> Iterator[_Question]:
+    """The rows below `header`, except for its repetitions. `records` holds each line with its default section."""
+    names = header.split_fields(delimiter, keep_trailing=True)
+    word_columns = find_columns(names, _WORD_NAME_PATTERNS)
+    section_column = find_column(names, _SECTION_NAME_PATTERN)
+    for line, section in records:
+        if line.number < header.number or line.text == header.text:
+            continue
+        fields = line.split_fields(delimiter)
+        fields += [""] * (len(names) - len(fields))
+        words = [fields[index] for index in word_columns]
+        if len(fields) > len(names) or not all(words):
+            raise line.create_error(f"expected four words, in the {len(names)} columns of the header")
+        row_section = "" if section_column is None else fields[section_column]
+        yield _Question(row_section or section, words, has_alternatives=True)
 
 
 def _parse_question(line: Line, words: list[str], section: str) -> _Question:
     if len(words) == 5 and len(tags := [word for word in words if _MSR_TAG_PATTERN.fullmatch(word)]) == 1:
-        section, words = tags[0], [word for word in words if word != tags[0]]
+        section = tags[0]
+        words = [word for word in words if word != section]
     if len(words) != 4 or not all(words):
         raise line.create_error(
             "expected four words, or a header that names the columns word1, word2, word3 and target, "
@@ -123,7 +123,7 @@ def _parse_question(line: Line, words: list[str], section: str) -> _Question:
 
 
 def _parse_relation(lines: Sequence[Line], delimiter: str, section: str) -> Iterator[_Question]:
-    """Each ordered two of a relation's pairs form a question."""
+    """Every ordered combination of two of a relation's word pairs is a question."""
     if len(lines) > MAX_RELATION_PAIRS:
         raise SparkvecError(
             f"{lines[0].path} has {len(lines):,} word pairs, and a relation may have at most {MAX_RELATION_PAIRS:,}, "
@@ -138,7 +138,7 @@ def _parse_relation(lines: Sequence[Line], delimiter: str, section: str) -> Iter
             )
     if find_column(pairs[0], "word1") == 0:
         del pairs[0]
-    return (_Question(section, [*first, *second], True) for first, second in permutations(pairs, 2))
+    return (_Question(section, [*first, *second], has_alternatives=True) for first, second in permutations(pairs, 2))
 
 
 def _read_file(path: StoragePath, default_section: str) -> Iterator[_Question]:
@@ -146,25 +146,23 @@ def _read_file(path: StoragePath, default_section: str) -> Iterator[_Question]:
     if not (lines := [line for line, _ in records]):
         return
     delimiter = detect_delimiter(lines, 4)
-    field_count, has_sections = count_typical_fields(lines, delimiter), records[-1][1] != default_section
-    if header := _find_header(lines, delimiter):
-        for line, section in records:
-            if line.number > header.line.number and line.text != header.line.text:
-                yield _parse_table_row(line, delimiter, header, section)
-    elif field_count < 4 and not has_sections and count_typical_fields(lines, detect_delimiter(lines, 2)) == 2:
+    field_count = compute_median_field_count(lines, delimiter)
+    has_sections = records[-1][1] != default_section
+    if header := next((line for line in lines[:MAX_PREAMBLE_LINES] if _is_header(line, delimiter)), None):
+        yield from _parse_table(records, delimiter, header)
+    elif field_count < 4 and not has_sections and compute_median_field_count(lines, detect_delimiter(lines, 2)) == 2:
         yield from _parse_relation(lines, detect_delimiter(lines, 2), default_section)
     else:
         rows = [_split_line(line, delimiter, field_count) for line in lines]
-        first_column = int(field_count > 4 and is_row_number_column(["".join(fields[:1]) for fields in rows]))
+        if field_count > 4 and is_row_number_column(["".join(fields[:1]) for fields in rows]):
+            rows = [fields[1:] for fields in rows]
         for (line, section), fields in zip(records, rows, strict=True):
-            yield _parse_question(line, fields[first_column:], section)
+            yield _parse_question(line, fields, section)
 
 
 def _read_directory(directory: StoragePath) -> Iterator[_Question]:
     """Each text file below `directory` is a section."""
-    files = [
-        file for file in directory.list_files() if not re.search(r"(^|/)(\.|__MACOSX)", file.relative_to(directory))
-    ]
+    files = [file for file in directory.list_files() if not _HIDDEN_PATH_PATTERN.search(file.relative_to(directory))]
     if msr_files := [file for file in files if file.name.endswith(".questions")]:
         for file in msr_files:
             yield from _read_msr_files(file)

@@ -1,4 +1,5 @@
 import gzip
+import lzma
 from contextlib import suppress
 
 import pytest
@@ -53,6 +54,11 @@ def test_read_pairs_keeps_numeric_ids_and_phrases(tmp_path):
     assert read_rows(tmp_path / "phrases.gz") == [("new york", "city", 3)]
 
 
+def test_read_pairs_decompresses_like_a_vector_file(tmp_path):
+    (tmp_path / "pairs.XZ").write_bytes(lzma.compress(b"old new 1.5\n"))
+    assert read_rows(tmp_path / "pairs.XZ") == [("old", "new", 1.5)]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -69,7 +75,7 @@ def test_read_pairs_keeps_numeric_ids_and_phrases(tmp_path):
         ("pairs", b"word1,word2,score\n", "holds no word pairs"),
         ("pairs", "a\tb\t1\n".encode("utf-16"), "not UTF-8"),
         ("pairs", "a\tb\t1\n".encode("utf-16-le"), "not UTF-8"),
-        ("pairs.gz", gzip.compress(b"a b 1")[:-9], "Cannot read .*pairs.gz"),
+        ("pairs.gz", gzip.compress(b"a b 1")[:-9], "pairs.gz is truncated, corrupt or not a .gz file"),
     ],
 )
 def test_read_pairs_rejects_invalid_file(tmp_path, name, content, message):
