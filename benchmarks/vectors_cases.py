@@ -12,8 +12,10 @@ from pathlib import Path
 NEIGHBOR_WORDS = 20_000  # gensim answers one word at a time, in time that grows with the square of this
 TOP = 400_000
 QUERY_COUNT = 2000
-CANDIDATE_COUNT, CANDIDATE_QUERY_COUNT = 1000, 20_000
-TEXT_COUNT, WORDS_PER_TEXT = 100_000, 20
+CANDIDATE_COUNT = 1000
+CANDIDATE_QUERY_COUNT = 20_000
+TEXT_COUNT = 100_000
+WORDS_PER_TEXT = 20
 
 
 def generate_texts(words, count):
@@ -59,7 +61,8 @@ def build_sparkvec_case(case, inputs):
     import sparkvec.vectors
     from sparkvec.cli import commands
 
-    model, out = inputs["model"], inputs["out"]
+    model = inputs["model"]
+    out = inputs["out"]
     if case.startswith("import"):
         return lambda: len(sparkvec.load(inputs["large.txt" if case == "import-text" else "large.bin"]))
     if case == "similar":

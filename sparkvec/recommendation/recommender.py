@@ -1,6 +1,5 @@
 """Next-item recommendations for histories of items."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakKeyDictionary
@@ -21,11 +20,11 @@ from sparkvec.search.row_lists import RowLists
 lazy from sparkvec.corpus.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from sparkvec.vectors.key_lookup import Key
+    from sparkvec.vectors.key_lookup import Keys
     from sparkvec.vectors.model import Vectors
 
-MAX_HISTORY_LENGTH = 50  # older items are still excluded from the results, but do not affect the scores
-RECENCY_EXPONENT = 1.25  # the n-th most recent item has the weight n ** −RECENCY_EXPONENT
+MAX_HISTORY_LENGTH = 50  # Older items are still excluded from the results, but do not affect the scores.
+RECENCY_EXPONENT = 1.25  # The n-th most recent item has the weight n ** −RECENCY_EXPONENT.
 
 _matrices_by_model: WeakKeyDictionary[Vectors, ScoringMatrices] = WeakKeyDictionary()
 
@@ -35,11 +34,12 @@ def _find_rows(keys: pa.Array, items: pa.Array) -> Int64Array:
     if pa.types.is_integer(keys.type) and pa.types.is_signed_integer(items.type):
         items = items.cast(pa.int64())
     else:
-        keys, items = keys.cast(pa.large_string()), items.cast(pa.large_string())
+        keys = keys.cast(pa.large_string())
+        items = items.cast(pa.large_string())
     return to_numpy(pc.index_in(items, value_set=keys).fill_null(to_scalar(np.int32(-1)))).astype(np.int64)
 
 
-def _find_known_rows(vectors: Vectors, name: str, items: Key | Iterable[Key]) -> Int64Array:
+def _find_known_rows(vectors: Vectors, name: str, items: Keys) -> Int64Array:
     rows = vectors.find_rows(list_keys(name, items))
     return rows[rows >= 0]
 
@@ -55,7 +55,7 @@ class Recommender:
     index: SearchIndex
 
     @classmethod
-    def from_vectors(cls, vectors: Vectors, candidates: Iterable[Key] | None = None) -> Self:
+    def from_vectors(cls, vectors: Vectors, candidates: Keys | None = None) -> Self:
         """Build a recommender that searches exactly.
 
         Args:
@@ -71,9 +71,8 @@ class Recommender:
             item_matrix = select_rows(item_matrix, candidate_rows)
         settings = vectors.settings
         is_normalized = settings.get("lowercase") or settings.get("tokenizer", "whitespace") != "whitespace"
-        return cls(
-            vectors.keys, settings if is_normalized else {}, history_matrix, candidate_rows, SearchIndex(item_matrix)
-        )
+        tokenizer_settings = settings if is_normalized else {}
+        return cls(vectors.keys, tokenizer_settings, history_matrix, candidate_rows, SearchIndex(item_matrix))
 
     def with_approximate_index(
         self, history_rows: RowLists | None = None, topn: int = 10, exclude_seen: bool = True
@@ -91,10 +90,8 @@ class Recommender:
             history_rows = history_rows[select_recall_sample(len(history_rows))]
         queries, excluded_indices = self._build_search_inputs(history_rows, history_rows if exclude_seen else None)
         k = max(1, min(topn, len(self.candidate_rows)))
-        return replace(
-            self,
-            index=build_approximate_index(np.asarray(self.index.matrix), queries, excluded_indices, k, whiten=True),
-        )
+        index = build_approximate_index(np.asarray(self.index.matrix), queries, excluded_indices, k, whiten=True)
+        return replace(self, index=index)
 
     def find_rows(self, items: pa.Array) -> Int64Array:
         """The row of each of `items` by exact match, else as the model's tokenizer normalizes it, else −1."""
@@ -111,13 +108,9 @@ class Recommender:
         """The rows of the known items of each list in `histories`. A null list is empty."""
         if isinstance(histories, pa.ChunkedArray):
             histories = histories.combine_chunks()
-        item_type = getattr(histories.type, "value_type", None)
-        if (
-            item_type is None
-            or pa.types.is_dictionary(histories.type)
-            or pa.types.is_floating(item_type)
-            or item_type.num_fields
-        ):
+        item_type: Any = getattr(histories.type, "value_type", None)
+        is_list = item_type is not None and not pa.types.is_dictionary(histories.type)
+        if not is_list or pa.types.is_floating(item_type) or item_type.num_fields:
             raise SparkvecError(f"histories must be lists of strings or integers, not {histories.type}.")
         lengths = to_numpy(pc.list_value_length(histories).cast(pa.int64()).fill_null(to_scalar(np.int64(0))))
         history_rows = RowLists.from_lengths(lengths, self.find_rows(histories.flatten()))
@@ -173,29 +166,21 @@ class Recommender:
         history_rows = self.encode_histories(histories)
         rows, scores = self.recommend_rows(history_rows, topn, history_rows if exclude_seen else None)
         is_result = rows >= 0
-        results = pa.StructArray.from_arrays(
-            [self.keys.take(to_arrow(rows[is_result])), to_arrow(scores[is_result])], ["item", "score"]
-        )
+        items = self.keys.take(to_arrow(rows[is_result]))
+        results = pa.StructArray.from_arrays([items, to_arrow(scores[is_result])], ["item", "score"])
         offsets = np.cumulative_sum(is_result.sum(axis=1), dtype=np.int32, include_initial=True)
         return pa.ListArray.from_arrays(to_arrow(offsets), results)
 
 
 def recommend(
-    vectors: Vectors,
-    history: Key | Iterable[Key],
-    topn: int = 10,
-    exclude: Key | Iterable[Key] | None = None,
-    candidates: Iterable[Key] | None = None,
-    exclude_seen: bool = True,
+    vectors: Vectors, history: Keys, topn: int, exclude: Keys | None, candidates: Keys | None, exclude_seen: bool
 ) -> SearchResult:
-    """The rows and scores for `Vectors.recommend`, which documents the arguments. Row −1 pads them."""
-    history_rows, excluded_rows = (
-        _find_known_rows(vectors, "history", history),
-        _find_known_rows(vectors, "exclude", () if exclude is None else exclude),
-    )
+    """The rows and scores for `Vectors.recommend`, which documents the arguments."""
+    history_rows = _find_known_rows(vectors, "history", history)
+    excluded_rows = _find_known_rows(vectors, "exclude", () if exclude is None else exclude)
     if exclude_seen:
         excluded_rows = np.append(excluded_rows, history_rows)
     rows, scores = Recommender.from_vectors(vectors, candidates).recommend_rows(
         RowLists.from_matrix(history_rows[None]), topn, RowLists.from_matrix(excluded_rows[None])
     )
-    return rows[0], scores[0]
+    return rows[rows >= 0], scores[rows >= 0]

@@ -51,8 +51,10 @@ def _append_biases(matrix: RowSource, scale: float, biases: NDArray[np.floating]
 
 def _build_inner_product_factors(vectors: Vectors, output_vectors: Vectors) -> tuple[RowSource, RowSource]:
     """The rows of an item as part of a history, and as a prediction."""
-    embeddings, outputs, settings = vectors.row_source, output_vectors.row_source, vectors.settings
-    mean = np.asarray(output_vectors.settings.get("embedding_mean", 0), np.float32)  # subtracted at export
+    embeddings = vectors.row_source
+    outputs = output_vectors.row_source
+    settings = vectors.settings
+    mean = np.asarray(output_vectors.settings.get("embedding_mean", 0), np.float32)  # The export subtracted it.
 
     def read_inputs(rows: RowSelection) -> Float32Array:
         inputs = embeddings[rows] + mean
@@ -61,10 +63,8 @@ def _build_inner_product_factors(vectors: Vectors, output_vectors: Vectors) -> t
     inputs = derive_matrix(embeddings, read_inputs)
     if settings.get("window_mode") != "forward":
         return inputs, outputs
-    return (
-        derive_matrix(inputs, lambda rows: np.hstack([inputs[rows], BACKWARD_WEIGHT * outputs[rows]])),
-        derive_matrix(inputs, lambda rows: np.hstack([outputs[rows], inputs[rows]])),
-    )
+    history_matrix = derive_matrix(inputs, lambda rows: np.hstack([inputs[rows], BACKWARD_WEIGHT * outputs[rows]]))
+    return history_matrix, derive_matrix(inputs, lambda rows: np.hstack([outputs[rows], inputs[rows]]))
 
 
 def build_scoring_matrices(vectors: Vectors) -> ScoringMatrices:

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from sparkvec.errors import SparkvecError
+from sparkvec.numerics.layout import Float32Array
 
-KEY_TYPES = (str, int, np.integer)  # a union would be rebuilt on each call of `isinstance`
+KEY_TYPES = (str, int, np.integer)  # A union would be rebuilt on each call of `isinstance`.
+_NUMBER_TYPES = (int, float, np.integer, np.floating)
 
 
 class InvalidArgumentError(SparkvecError, ValueError):
@@ -46,3 +49,37 @@ def list_terms(name: str, value: object) -> list[Any]:
     if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind not in "OUT":
         return [value]
     return [] if value is None else list_keys(name, value)
+
+
+def list_ids_or_terms(name: str, value: object) -> list[Any]:
+    """Like `list_terms`, but an array of integers is a list of item ids."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iu":
+        return list_keys(name, value)
+    return list_terms(name, value)
+
+
+def list_weighted_terms(name: str, value: object, default_weight: float) -> list[Any]:
+    """Like `list_terms`, as pairs of a term and a weight. A term that is not in a pair has `default_weight`."""
+    pairs = [term if isinstance(term, tuple | list) else (term, default_weight) for term in list_terms(name, value)]
+    for pair in pairs:
+        if len(pair) != 2 or not isinstance(pair[1], _NUMBER_TYPES) or not np.isfinite(pair[1]):
+            raise InvalidArgumentError.from_value(f"Each pair in {name}", "a term and a finite weight", pair)
+    return pairs
+
+
+def require_terms(name: str, terms: list[Any]) -> list[Any]:
+    """Return `terms`, the argument `name`, which must not be empty."""
+    if not terms:
+        raise InvalidArgumentError(f"{name} is empty. Pass at least one word.")
+    return terms
+
+
+def convert_weights(weights: ArrayLike | None, key_count: int) -> Float32Array:
+    """Return the argument `weights` as an array of `key_count` numbers. None gives ones."""
+    try:
+        array = np.ones(key_count, np.float32) if weights is None else np.asarray(weights, np.float32)
+        if array.shape == (key_count,) and np.isfinite(array).all():
+            return array
+    except TypeError, ValueError:
+        pass
+    raise InvalidArgumentError.from_value("weights", f"{key_count} finite numbers, one for each key", weights)

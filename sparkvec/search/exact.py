@@ -1,13 +1,14 @@
 """Exact top-k search, in memory that does not grow with the number of queries or rows.
 
-Rows are scored a block at a time, and a block is split into tiles of `ROWS_PER_TILE` rows. A scorer returns an upper
+Rows are scored a chunk at a time, and a chunk is split into tiles of `ROWS_PER_TILE` rows. A scorer returns an upper
 bound on each tile's scores for each query. Only tiles whose bound exceeds the query's current k-th best score are
-expanded, and they soon become rare. Tile t of a block of T tiles holds its rows t, t + T, t + 2T, …, so that the
+expanded, and they soon become rare. Tile t of a chunk of T tiles holds its rows t, t + T, t + 2T, …, so that the
 maximum over a tile is one vector operation across all tiles.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -18,12 +19,12 @@ from sparkvec.search.row_lists import RowLists, RowSets
 
 ROWS_PER_TILE = 16
 QUERIES_PER_BATCH = 1024
-SCORES_PER_BLOCK = 1 << 21
+SCORES_PER_CHUNK = 1 << 21
 
 type SearchResult = tuple[Int64Array, Float32Array]  # rows and scores, queries × k, best first; row −1 pads
 type TileScorer = Callable[[Int64Array, Int64Array], Float32Array]  # query and tile indices → those tiles' scores
-type BlockScorer = Callable[[Float32Array], tuple[Float32Array, TileScorer]]  # a block → bounds, queries × tiles
-type Scorer = Callable[[slice], BlockScorer]  # called once for each batch of queries
+type ChunkScorer = Callable[[Float32Array], tuple[Float32Array, TileScorer]]  # a chunk → bounds, queries × tiles
+type Scorer = Callable[[slice], ChunkScorer]  # called once for each batch of queries
 
 
 def normalize_rows(matrix: Float32Array) -> Float32Array:
@@ -36,14 +37,15 @@ def compute_norms(matrix: Float32Array) -> Float32Array:
     """The length of each row of `matrix`."""
     with np.errstate(over="ignore", under="ignore"):
         norms: Float32Array = np.sqrt(np.vecdot(matrix, matrix))
-    if len(rows := np.flatnonzero((norms < 1e-15) | (norms == np.inf))):  # their squares need double precision
+    if len(rows := np.flatnonzero((norms < 1e-15) | (norms == np.inf))):  # Their squares need double precision.
         norms[rows] = np.linalg.norm(matrix[rows].astype(np.float64), axis=1)
     return norms
 
 
 def compute_cosine(first: Float32Array, second: Float32Array) -> float:
     """The cosine of two vectors, or 0 if either is zero."""
-    x, y = first.astype(np.float64), second.astype(np.float64)
+    x = first.astype(np.float64)
+    y = second.astype(np.float64)
     norm_product = math.sqrt(x.dot(x) * y.dot(y))
     return float(x.dot(y)) / norm_product if norm_product else 0.0
 
@@ -57,24 +59,12 @@ def compute_cosines(queries: Float32Array, matrix: Float32Array, norms: Float32A
 
 def select_top_k(scores: Float32Array, excluded_indices: Int64Array, k: int) -> Int64Array:
     """The indices of the `k` highest `scores`, best first, without `excluded_indices`. Ties go to the lower index."""
-    if (candidate_count := min(k + len(excluded_indices), len(scores))) < 1 or k < 1:
+    candidate_count = min(k + len(excluded_indices), len(scores))
+    if candidate_count < 1 or k < 1:
         return np.empty(0, np.int64)
     indices = np.flatnonzero(scores >= np.partition(scores, -candidate_count)[-candidate_count])
     indices = indices[np.argsort(-scores[indices], kind="stable")[:candidate_count]]
     return np.asarray(indices[(indices[:, None] != excluded_indices).all(axis=1)][:k])
-
-
-def build_inner_product_scorer(queries: Float32Array) -> Scorer:
-    """Score rows by their inner product with each row of `queries`, which is the cosine for unit vectors."""
-
-    def build_block_scorer(batch: slice) -> BlockScorer:
-        def score_block(block: Float32Array) -> tuple[Float32Array, TileScorer]:
-            scores = (block @ queries[batch].T).reshape(ROWS_PER_TILE, len(block) // ROWS_PER_TILE, -1)
-            return scores.max(axis=0).T, lambda query_indices, tile_indices: scores[:, tile_indices, query_indices].T
-
-        return score_block
-
-    return build_block_scorer
 
 
 def _flip_negative_bits(bits: Int64Array) -> Int64Array:
@@ -130,30 +120,45 @@ def search_top_k(
     best_keys = pack_sort_keys(np.repeat(score_thresholds[:, None], k, axis=1), np.full((query_count, k), -1))
     for batch_start in range(0, query_count, QUERIES_PER_BATCH):
         batch = slice(batch_start, batch_start + QUERIES_PER_BATCH)
-        score_block, batch_keys, excluded_sets = scorer(batch), best_keys[batch], RowSets(excluded_lists[batch])
-        block_start, max_row_count = 0, SCORES_PER_BLOCK // len(batch_keys)
-        if isinstance(matrix, LazyMatrix):  # its blocks are copies
+        score_chunk = scorer(batch)
+        batch_keys = best_keys[batch]
+        excluded_sets = RowSets(excluded_lists[batch])
+        max_row_count = SCORES_PER_CHUNK // len(batch_keys)
+        if isinstance(matrix, LazyMatrix):  # Its chunks are copies, so their size is bounded too.
             max_row_count = min(max_row_count, max(1, VALUES_PER_BLOCK // matrix.shape[1]))
-        while block_start < len(matrix):
+        chunk_start = 0
+        while chunk_start < len(matrix):
             raise_if_cancelled()
-            # Blocks double in size, so that each yields only about k candidates.
-            row_count = min(max(block_start, 4 * k), max_row_count, len(matrix) - block_start)
-            tile_count = max(1, row_count // ROWS_PER_TILE)  # so that only the last partial tile is padded
-            block = matrix[block_start : block_start + tile_count * ROWS_PER_TILE]
-            if len(block) % ROWS_PER_TILE:
-                block = np.pad(block, ((0, -len(block) % ROWS_PER_TILE), (0, 0)))
-            upper_bounds, score_tiles = score_block(block)
+            # Chunks double in size, so that each yields only about k candidates.
+            row_count = min(max(chunk_start, 4 * k), max_row_count, len(matrix) - chunk_start)
+            tile_count = max(1, row_count // ROWS_PER_TILE)  # Rounding down pads only the last partial tile.
+            chunk = matrix[chunk_start : chunk_start + tile_count * ROWS_PER_TILE]
+            if len(chunk) % ROWS_PER_TILE:
+                chunk = np.pad(chunk, ((0, -len(chunk) % ROWS_PER_TILE), (0, 0)))
+            upper_bounds, score_tiles = score_chunk(chunk)
             thresholds = unpack_sort_keys(batch_keys[:, 0])[1][:, None]
             query_indices, tile_indices = np.divmod(np.flatnonzero(upper_bounds > thresholds), tile_count)
             scores = score_tiles(query_indices, tile_indices)
             score_indices = np.flatnonzero(scores > thresholds[query_indices])
             expanded_indices, lanes = np.divmod(score_indices, ROWS_PER_TILE)
             query_indices = query_indices[expanded_indices]
-            rows = block_start + lanes * tile_count + tile_indices[expanded_indices]
+            rows = chunk_start + lanes * tile_count + tile_indices[expanded_indices]
             groups = rows if group_ids is None else group_ids.take(rows, mode="clip")
             is_allowed = (rows < len(matrix)) & ~excluded_sets.contains(query_indices, groups)
             if is_allowed.any():
                 candidate_keys = pack_sort_keys(scores.take(score_indices[is_allowed]), rows[is_allowed])
                 _merge_candidates(batch_keys, query_indices[is_allowed], candidate_keys)
-            block_start += len(block)
+            chunk_start += len(chunk)
     return unpack_sort_keys(best_keys[:, ::-1])
+
+
+def search_inner_products(
+    matrix: RowSource, queries: Float32Array, excluded_rows: Int64Array | RowLists, k: int
+) -> SearchResult:
+    """`search_top_k` by the inner product with each row of `queries`, which is the cosine for unit vectors."""
+
+    def score_chunk(batch: slice, chunk: Float32Array) -> tuple[Float32Array, TileScorer]:
+        scores = (chunk @ queries[batch].T).reshape(ROWS_PER_TILE, len(chunk) // ROWS_PER_TILE, -1)
+        return scores.max(axis=0).T, lambda query_indices, tile_indices: scores[:, tile_indices, query_indices].T
+
+    return search_top_k(matrix, lambda batch: partial(score_chunk, batch), excluded_rows, k)

@@ -34,14 +34,15 @@ class LazyMatrix(ABC):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         matrix = np.empty(self.shape, dtype or np.float32)
-        for first_row, block in iter_blocks(self):
-            matrix[first_row : first_row + len(block)] = block
+        for first_row, chunk in iter_chunks(self):
+            matrix[first_row : first_row + len(chunk)] = chunk
         return matrix
 
 
 class _ComputedMatrix(LazyMatrix):
     def __init__(self, row_count: int, compute_rows: Callable[[RowSelection], Float32Array]) -> None:
-        self.shape, self._compute_rows = (row_count, compute_rows(slice(0, 0)).shape[1]), compute_rows
+        self.shape = (row_count, compute_rows(slice(0, 0)).shape[1])
+        self._compute_rows = compute_rows
 
     @override
     def __getitem__(self, rows: RowSelection) -> Float32Array:
@@ -58,7 +59,7 @@ def derive_matrix(source: RowSource, compute_rows: Callable[[RowSelection], Floa
 
 
 def select_rows(source: RowSource, row_indices: range | NDArray[np.integer]) -> RowSource:
-    """Like `source[row_indices]`, but lazy if `source` is lazy and the result is larger than a block."""
+    """Like `source[row_indices]`, but lazy if `source` is lazy and the result is larger than a chunk."""
     if isinstance(source, LazyMatrix) and len(row_indices) * source.shape[1] > VALUES_PER_BLOCK:
         indices = np.arange(row_indices.start, row_indices.stop) if isinstance(row_indices, range) else row_indices
         return _ComputedMatrix(len(indices), lambda rows: source[indices[rows]])
@@ -71,6 +72,6 @@ def partition_rows(matrix: RowSource, value_count: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(matrix), step)]
 
 
-def iter_blocks(matrix: RowSource) -> Iterator[tuple[int, Float32Array]]:
-    """Yield the index of each block's first row, and the block."""
+def iter_chunks(matrix: RowSource) -> Iterator[tuple[int, Float32Array]]:
+    """Yield the index of each chunk's first row, and the chunk."""
     return ((rows.start, matrix[rows]) for rows in partition_rows(matrix, VALUES_PER_BLOCK))

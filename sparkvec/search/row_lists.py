@@ -28,7 +28,8 @@ class RowLists:
         return len(self.offsets) - 1
 
     def __getitem__(self, selection: slice | Int64Array) -> RowLists:
-        starts, lengths = self.offsets[:-1][selection], (self.offsets[1:][selection] - self.offsets[:-1][selection])
+        starts = self.offsets[:-1][selection]
+        lengths = self.offsets[1:][selection] - starts
         shifts = starts - np.cumsum(lengths) + lengths
         return RowLists.from_lengths(lengths, self.rows[shifts.repeat(lengths) + np.arange(lengths.sum())])
 

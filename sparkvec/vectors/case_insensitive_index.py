@@ -22,7 +22,8 @@ class CaseInsensitiveIndex:
 
     def find_rows(self, words: Iterable[Key]) -> Int64Array:
         """Each word's row by exact match, else the row of its first case variant, else −1."""
-        rows = self.vectors.find_rows(words := list(words))
+        words = list(words)
+        rows = self.vectors.find_rows(words)
         missing_indices = np.flatnonzero(rows < 0).tolist()
         rows[missing_indices] = [self.first_row_by_key.get(str(words[index]).lower(), -1) for index in missing_indices]
         return rows

@@ -18,22 +18,26 @@ def compute_sequence_means(
     A negative row is skipped. The rows of `extra_rows` are numbered after those of `matrix`.
     """
     row_count, dim = matrix.shape
-    means, total = np.zeros((len(offsets) - 1, dim), np.float32), np.empty(dim)
+    means = np.zeros((len(offsets) - 1, dim), np.float32)
+    total = np.empty(dim)
     for sequence in range(len(means)):
-        total[:], vector_count = 0, 0
+        total[:] = 0
+        vector_count = 0
         for position in range(offsets[sequence], offsets[sequence + 1]):
             prefetch_row = min(max(rows[min(position + PREFETCH_DISTANCE, len(rows) - 1)], 0), row_count - 1)
             for column in range(0, dim, FLOATS_PER_CACHE_LINE):
                 prefetch(matrix, np.int64(prefetch_row) * dim, column)
             row = rows[position]
+            if row < 0:
+                continue
+            vector_count += 1
             if row >= row_count:
                 for column in range(dim):
                     total[column] += extra_rows[row - row_count, column]
-            elif row >= 0:
+            else:
                 vector = matrix[row]
                 for column in range(dim):
                     total[column] += vector[column]
-            vector_count += row >= 0
         for column in range(dim):
             means[sequence, column] = total[column] / max(vector_count, 1)
     return means

@@ -1,8 +1,9 @@
 """Character n-grams, hashed into buckets exactly as fastText hashes them, and the table of their vectors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,54 +11,49 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from sparkvec.numerics.arrow_conversion import get_string_bytes, to_arrow
-from sparkvec.numerics.layout import Float32Array, Int32Array, Int64Array
+from sparkvec.numerics.layout import ByteArray, Float32Array, Int32Array, Int64Array
 from sparkvec.search.lazy_matrix import LazyMatrix, RowSource
 from sparkvec.storage.paths import StoragePath
 from sparkvec.vectors.io.parquet_columns import write_columns
 
-END_OF_SENTENCE = b"</s>"  # fastText gives this word no n-grams
-BYTES_PER_CHUNK = 1 << 16  # of words hashed together, so that the intermediate arrays stay in cache
+END_OF_SENTENCE = b"</s>"  # fastText gives this word no n-grams.
+BYTES_PER_CHUNK = 1 << 16  # Words are hashed in chunks, so that the intermediate arrays stay in cache.
 VALUES_PER_GATHER = 1 << 17
 
 _FNV_OFFSET_BASIS = np.uint32(2166136261)
 _FNV_PRIME = np.uint32(16777619)
 
 
-def _iter_word_chunks(words: pa.Array | pa.ChunkedArray) -> Iterator[tuple[NDArray[np.uint8], Int64Array]]:
+def _iter_word_chunks(words: pa.Array | pa.ChunkedArray) -> Iterator[tuple[ByteArray, Int64Array]]:
     """Yield the bytes of consecutive words and their offsets, about `BYTES_PER_CHUNK` bytes at a time."""
     for array in words.chunks if isinstance(words, pa.ChunkedArray) else [words]:
         if not len(array):
             continue
         offsets, data = get_string_bytes(array)
         chunk_ids = (offsets[:-1] + 2 * np.arange(len(array))) // BYTES_PER_CHUNK
-        starts = [0, *(np.flatnonzero(np.diff(chunk_ids)) + 1).tolist()]
-        for start, stop in zip(starts, [*starts[1:], len(array)], strict=True):
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(chunk_ids)) + 1), len(array)]):
             yield data[offsets[start] : offsets[stop]], offsets[start : stop + 1] - offsets[start]
 
 
 def _hash_ngrams(
-    data: NDArray[np.uint8],
-    offsets: Int64Array,
-    min_ngram: int,
-    max_ngram: int,
-    bucket_count: int,
-    skip_eos: bool = True,
+    data: ByteArray, offsets: Int64Array, min_ngram: int, max_ngram: int, bucket_count: int, skip_eos: bool = True
 ) -> tuple[Int64Array, Int32Array]:
     """Each word's n-gram count, and the buckets of all n-grams, ordered by word, start and length."""
     word_count = len(offsets) - 1
     marker_indices = np.stack([offsets[:-1], offsets[1:]], axis=1).ravel()
     text = np.insert(data, marker_indices, np.tile(np.frombuffer(b"<>", np.uint8), word_count))
-    signed_bytes = text.view(np.int8).astype(np.uint32)  # fastText's FNV-1a sign-extends each byte
+    signed_bytes = text.view(np.int8).astype(np.uint32)  # fastText's FNV-1a sign-extends each byte.
     character_starts = np.flatnonzero(text & 0xC0 != 0x80)
     character_sizes = np.diff(character_starts, append=len(text))
     character_count = len(character_starts)
     word_bounds = np.searchsorted(character_starts, offsets + 2 * np.arange(word_count + 1))
     word_lengths = np.diff(word_bounds)
     remaining_lengths = np.repeat(word_bounds[1:], word_lengths) - np.arange(character_count)
-    candidates = np.flatnonzero((np.diff(offsets) == len(END_OF_SENTENCE)) & skip_eos)
-    candidate_bytes = data[offsets[candidates, None] + np.arange(len(END_OF_SENTENCE))]
-    for word_index in candidates[(candidate_bytes == list(END_OF_SENTENCE)).all(axis=1)]:
-        remaining_lengths[word_bounds[word_index] : word_bounds[word_index + 1]] = 0
+    if skip_eos:
+        candidates = np.flatnonzero(np.diff(offsets) == len(END_OF_SENTENCE))
+        candidate_bytes = data[offsets[candidates, None] + np.arange(len(END_OF_SENTENCE))]
+        for word_index in candidates[(candidate_bytes == list(END_OF_SENTENCE)).all(axis=1)]:
+            remaining_lengths[word_bounds[word_index] : word_bounds[word_index + 1]] = 0
 
     # For each byte position within a character: the characters that reach it, and their bytes there.
     continuations: list[tuple[Int64Array, NDArray[np.uint32]]] = []
@@ -70,7 +66,7 @@ def _hash_ngrams(
     if not len(ngram_lengths):
         return np.zeros(word_count, np.int64), np.empty(0, np.int32)
     buckets = np.empty((character_count, len(ngram_lengths)), np.int32)
-    hashes = np.full(character_count, _FNV_OFFSET_BASIS)  # of the n-gram that starts at each character
+    hashes = np.full(character_count, _FNV_OFFSET_BASIS)  # Element i hashes the n-gram that starts at character i.
     for shift in range(ngram_lengths[-1]):
         hashes[: character_count - shift] ^= first_bytes[shift:]
         hashes *= _FNV_PRIME
@@ -81,7 +77,7 @@ def _hash_ngrams(
         if (column := shift + 1 - ngram_lengths[0]) >= 0:
             buckets[:, column] = hashes % np.uint32(bucket_count)
     is_valid = remaining_lengths[:, None] >= ngram_lengths
-    if ngram_lengths[0] == 1:  # a boundary marker alone is not an n-gram
+    if ngram_lengths[0] == 1:  # A boundary marker alone is not an n-gram.
         is_valid[word_bounds[:-1], 0] = is_valid[word_bounds[1:] - 1, 0] = False
     ngram_counts = np.add.reduceat(is_valid.ravel(), word_bounds[:-1] * len(ngram_lengths), dtype=np.int64)
     return ngram_counts, buckets[is_valid]
@@ -101,7 +97,8 @@ def compute_ngram_buckets(
     Returns:
         `indptr` and `buckets`. Word i has `buckets[indptr[i]:indptr[i + 1]]`, in fastText's order, with repeats.
     """
-    ngram_counts, buffer = [np.zeros(1, np.int64)], bytearray()
+    ngram_counts = [np.zeros(1, np.int64)]
+    buffer = bytearray()
     for data, offsets in _iter_word_chunks(words):
         chunk_counts, chunk_buckets = _hash_ngrams(data, offsets, min_ngram, max_ngram, bucket_count)
         ngram_counts.append(chunk_counts)
@@ -132,15 +129,9 @@ class SubwordTable:
         """All rows, in memory."""
         return np.asarray(self.row_source)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, Any]:
         # A pickle must not depend on the files of a run.
-        return SubwordTable, (
-            self.buckets,
-            np.asarray(self.row_source),
-            self.min_ngram,
-            self.max_ngram,
-            self.bucket_count,
-        )
+        return vars(replace(self, row_source=np.asarray(self.row_source)))
 
     def compute_vectors(self, words: pa.Array | pa.ChunkedArray) -> Float32Array:
         """The mean of each word's n-gram rows; zeros for a word that has none.
@@ -175,25 +166,29 @@ class SubwordTable:
         sums = np.zeros((len(ngram_counts), dim), np.float32)
         if not len(self.buckets):
             return sums
-        rows, indptr = buckets, np.concatenate([[0], np.cumsum(ngram_counts)])
+        rows = buckets
+        indptr = np.cumulative_sum(ngram_counts, include_initial=True)
         if len(self.buckets) < self.bucket_count:
             rows = np.searchsorted(self.buckets, buckets).astype(np.int32)
             is_present = self.buckets.take(rows, mode="clip") == buckets
-            rows, indptr = rows[is_present], np.concatenate([[0], np.cumsum(is_present)])[indptr]
+            rows = rows[is_present]
+            indptr = np.cumulative_sum(is_present, include_initial=True)[indptr]
         matrix = self.row_source
         if isinstance(matrix, LazyMatrix):
             unique_rows, inverse = np.unique(rows, return_inverse=True)
-            matrix, rows = matrix[unique_rows], inverse.astype(np.int32)
+            matrix = matrix[unique_rows]
+            rows = inverse.astype(np.int32)
         # Words with equally many rows form a rectangular gather, which NumPy sums without a loop over words.
-        row_counts, rows_per_gather = np.diff(indptr), max(1, VALUES_PER_GATHER // dim)
+        row_counts = np.diff(indptr)
+        rows_per_gather = max(1, VALUES_PER_GATHER // dim)
         for row_count in set(row_counts.tolist()) - {0}:
             word_indices = np.flatnonzero(row_counts == row_count)
             words_per_gather = max(1, rows_per_gather // row_count)
             for start in range(0, len(word_indices), words_per_gather):
-                block = word_indices[start : start + words_per_gather]
+                batch = word_indices[start : start + words_per_gather]
                 for first in range(0, row_count, rows_per_gather):
-                    positions = indptr[block, None] + np.arange(first, min(first + rows_per_gather, row_count))
-                    sums[block] += matrix.take(rows[positions], axis=0).sum(axis=1)
+                    positions = indptr[batch, None] + np.arange(first, min(first + rows_per_gather, row_count))
+                    sums[batch] += matrix.take(rows[positions], axis=0).sum(axis=1)
         return sums
 
 

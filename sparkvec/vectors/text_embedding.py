@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import batched
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,9 @@ from sparkvec.corpus.tokenizer import Tokenizer, is_text
 from sparkvec.numerics.layout import Float32Array
 from sparkvec.search.arguments import InvalidArgumentError
 from sparkvec.vectors.pooling import compute_sequence_means
-from sparkvec.vectors.table import VectorTable
+
+if TYPE_CHECKING:
+    from sparkvec.vectors.model import Vectors
 
 TEXTS_PER_BATCH = 1 << 15
 
@@ -32,7 +34,7 @@ def _iter_batches(texts: Any) -> Iterator[pa.Array]:
         if any(isinstance(text, str) for text in batch) and any(isinstance(text, list | tuple) for text in batch):
             raise InvalidArgumentError("texts must be all strings or all token lists, not a mixture.")
         try:
-            array = pa.array(batch, from_pandas=True)  # NaN is null
+            array = pa.array(batch, from_pandas=True)  # `from_pandas` converts NaN to null.
         except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
             raise InvalidArgumentError(f"texts must be {_EXPECTED_TEXTS}: {error}") from None
         yield from _iter_batches(array)
@@ -50,14 +52,14 @@ def _convert_sequences(batch: pa.Array) -> pa.Array:
     return batch.cast(pa.large_list(token_type if pa.types.is_integer(token_type) else pa.large_string()))
 
 
-def embed_texts(vectors: VectorTable, texts: Any) -> Float32Array:
+def embed_texts(vectors: Vectors, texts: Any) -> Float32Array:
     """The implementation of `Vectors.embed_texts`. Only the vectors of each batch's distinct words are read."""
     tokenizer = Tokenizer.from_settings(vectors.settings, vectors.phrases)
     no_rows = np.empty((0, vectors.dim), np.float32)
-    blocks = [no_rows]
+    means = [no_rows]
     for batch in _iter_batches(texts):
         words, word_ids, offsets = tokenizer(_convert_sequences(batch))
         matrix, has_vector = vectors.get_vectors(words)
         rows = np.where(has_vector, np.arange(len(words), dtype=np.int32), -1).take(word_ids)
-        blocks.append(compute_sequence_means(matrix, no_rows, rows, offsets))
-    return np.concatenate(blocks)
+        means.append(compute_sequence_means(matrix, no_rows, rows, offsets))
+    return np.concatenate(means)

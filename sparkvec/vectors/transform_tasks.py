@@ -40,15 +40,10 @@ def stage_model(vectors: Vectors, directory: StoragePath) -> StagedModel:
     if subwords := vectors.subwords:
         arrays |= {"buckets": subwords.buckets, "subword_matrix": subwords.row_source}
         ngram_settings = (subwords.min_ngram, subwords.max_ngram, subwords.bucket_count)
-    file = write_arrays(
-        directory, sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize)
-    )  # this aligns them all
-    return StagedModel(
-        file,
-        Tokenizer.from_settings(vectors.settings, vectors.phrases),
-        pa.types.is_integer(vectors.keys.type),
-        ngram_settings,
-    )
+    # In descending order of element size, every array is aligned in the file.
+    file = write_arrays(directory, sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize))
+    tokenizer = Tokenizer.from_settings(vectors.settings, vectors.phrases)
+    return StagedModel(file, tokenizer, pa.types.is_integer(vectors.keys.type), ngram_settings)
 
 
 def list_row_batches(matrix: RowSource) -> list[slice]:
@@ -77,8 +72,8 @@ def iter_subword_batches(model: StagedModel, row_batches: Iterator[slice]) -> It
     """The columns `bucket` and `vector` of each range of the subword table's rows."""
     with ArrayFileReader(model.file) as reader:
         for rows in row_batches:
-            buckets, matrix = reader.read_array("buckets", rows), reader.read_array("subword_matrix", rows)
-            yield pa.record_batch({"bucket": to_arrow(buckets.astype(np.int32)), "vector": to_lists(matrix)})
+            buckets = to_arrow(reader.read_array("buckets", rows).astype(np.int32))
+            yield pa.record_batch({"bucket": buckets, "vector": to_lists(reader.read_array("subword_matrix", rows))})
 
 
 @lru_cache(maxsize=8)
@@ -109,7 +104,8 @@ def compute_mean_vectors(model: StagedModel, sequences: pa.Array, host_directory
     """
     arrays = _map_arrays(model.file, host_directory)
     words, word_ids, offsets = model.tokenizer(sequences)
-    matrix, rows = arrays["matrix"], KeyIndex(*(arrays[name] for name in KeyIndex._fields)).find_rows(words)
+    matrix = arrays["matrix"]
+    rows = KeyIndex(*(arrays[name] for name in KeyIndex._fields)).find_rows(words)
     unseen_vectors = np.empty((0, matrix.shape[1]), np.float32)
     if model.ngram_settings:
         unseen_ids = np.flatnonzero(rows < 0)

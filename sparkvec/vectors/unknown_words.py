@@ -10,7 +10,7 @@ from sparkvec.numerics.arrow_conversion import get_string_bytes
 from sparkvec.numerics.layout import BoolArray, ByteArray, Int64Array
 
 MAX_SUGGESTIONS = 3  # of each kind
-MAX_SPELLING_CANDIDATES = 2000  # the first, and so the most frequent, are compared
+MAX_SPELLING_CANDIDATES = 2000  # The first keys, which are the most frequent, are compared.
 
 _IS_SEPARATOR = np.array([byte < 0x80 and not chr(byte).isalnum() for byte in range(256)])
 _ASCII_LOWERCASE = np.frombuffer(bytes(range(256)).lower(), np.uint8)
@@ -24,9 +24,10 @@ class UnknownWordError(SparkvecError, KeyError):
 
 def _match_bytes(data: ByteArray, starts: Int64Array, text: bytes) -> BoolArray:
     """Whether `text` is at each of `starts` in `data`, ignoring ASCII case."""
-    indices, is_match = np.arange(len(starts)), np.zeros(len(starts), bool)
+    indices = np.arange(len(starts))
     for position, byte in enumerate(text.lower()):
         indices = indices[_ASCII_LOWERCASE[data[starts[indices] + position]] == byte]
+    is_match = np.zeros(len(starts), bool)
     is_match[indices] = True
     return is_match
 
@@ -34,25 +35,26 @@ def _match_bytes(data: ByteArray, starts: Int64Array, text: bytes) -> BoolArray:
 def _find_affixed_rows(query: bytes, offsets: Int64Array, data: ByteArray) -> Int64Array:
     """The keys that are `query` and an affix, with a separator between them: `sun-n`, `sun_NOUN`, `/c/en/sun`."""
     rows = np.flatnonzero(np.diff(offsets) > len(query))
-    starts, tail_starts = offsets[rows], offsets[rows + 1] - len(query)
-    suffixed_rows = rows[_IS_SEPARATOR[data[starts + len(query)]]]
-    prefixed_rows = rows[_IS_SEPARATOR[data[tail_starts - 1]]]
-    rows = np.union1d(
-        suffixed_rows[_match_bytes(data, offsets[suffixed_rows], query)],
-        prefixed_rows[_match_bytes(data, offsets[prefixed_rows + 1] - len(query), query)],
-    )
+    suffixed_rows = rows[_IS_SEPARATOR[data[offsets[rows] + len(query)]]]
+    suffixed_rows = suffixed_rows[_match_bytes(data, offsets[suffixed_rows], query)]
+    prefixed_rows = rows[_IS_SEPARATOR[data[offsets[rows + 1] - len(query) - 1]]]
+    prefixed_rows = prefixed_rows[_match_bytes(data, offsets[prefixed_rows + 1] - len(query), query)]
+    rows = np.union1d(suffixed_rows, prefixed_rows)
     # The shortest affixes are tags; longer ones make other words, such as `sun-dried`.
     return rows[np.argsort(offsets[rows + 1] - offsets[rows], kind="stable")]
 
 
 def _find_spelling_candidates(query: str, offsets: Int64Array, data: ByteArray) -> Int64Array:
     """A typo seldom changes both ends of a word, so most keys can skip difflib's slow comparison."""
-    head, tail, size = query[:2].encode(), query[-2:].encode(), len(query.encode())
+    head = query[:2].encode()
+    tail = query[-2:].encode()
+    size = len(query.encode())
     sizes = np.diff(offsets)
     rows = np.flatnonzero((np.abs(sizes - size) < 3 * size / len(query)) & (sizes >= max(len(head), len(tail))))
-    match_counts = _match_bytes(data, offsets[rows], head).view(np.int8)
-    match_counts += _match_bytes(data, offsets[rows + 1] - len(tail), tail)
-    return np.concatenate([rows[match_counts == count][:MAX_SPELLING_CANDIDATES] for count in (2, 1)])
+    has_head = _match_bytes(data, offsets[rows], head)
+    has_tail = _match_bytes(data, offsets[rows + 1] - len(tail), tail)
+    # The keys that match at both ends come before those that match at one.
+    return np.concatenate([rows[mask][:MAX_SPELLING_CANDIDATES] for mask in (has_head & has_tail, has_head ^ has_tail)])
 
 
 def _suggest_keys(query: str, keys: pa.Array) -> list[str]:

@@ -20,7 +20,7 @@ def test_predict_analogy_answers_matches_exhaustive_search(rule, seed, vocabular
     scores = b - a + c if rule == "3CosAdd" else (1 + b) / 2 * (1 + c) / 2 / (abs(1 + a) / 2 + 1e-6)
     scores[(group_ids[questions[:, :3], None] == group_ids[:vocabulary_size]).any(axis=1)] = -np.inf
     questions[::2, 3] = scores.argmax(axis=1)[::2]  # the score threshold is tightest where d is the best answer
-    with mock.patch.multiple(exact, QUERIES_PER_BATCH=7, SCORES_PER_BLOCK=256):
+    with mock.patch.multiple(exact, QUERIES_PER_BATCH=7, SCORES_PER_CHUNK=256):
         rows = predict_analogy_answers(unit, group_ids, questions, rule, vocabulary_size)
     actual_scores = np.where(rows >= 0, scores[np.arange(20), rows], -np.inf)
     np.testing.assert_allclose(actual_scores, scores.max(axis=1), rtol=1e-4, atol=1e-5)

@@ -15,8 +15,8 @@ def test_top_k_matches_stable_sort(seed, row_count, query_count, k):
     queries = rng.integers(-3, 4, (query_count, 3)).astype(np.float32)
     lengths = rng.integers(20, size=query_count)
     excluded_rows = RowLists.from_lengths(lengths, rng.integers(-1, row_count, size=lengths.sum()))
-    with mock.patch.multiple(exact, QUERIES_PER_BATCH=7, SCORES_PER_BLOCK=256):
-        rows, scores = exact.search_top_k(matrix, exact.build_inner_product_scorer(queries), excluded_rows, k)
+    with mock.patch.multiple(exact, QUERIES_PER_BATCH=7, SCORES_PER_CHUNK=256):
+        rows, scores = exact.search_inner_products(matrix, queries, excluded_rows, k)
     for index, excluded in enumerate(np.split(excluded_rows.rows, np.cumsum(lengths)[:-1])):
         all_scores = matrix @ queries[index]
         expected = [row for row in np.argsort(-all_scores, kind="stable") if row not in excluded][:k]

@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sparkvec import Vectors
 from sparkvec.vectors import key_lookup
 from sparkvec.vectors.key_lookup import KeyLookup
 
@@ -22,18 +21,3 @@ def test_find_rows_matches_list_index(monkeypatch, scan_count, dictionary_size, 
     expected = [strings.index(str(query)) if str(query) in strings else -1 for query in queries]
     assert lookup.find_rows(queries).tolist() == expected
     assert [*map(lookup.find_row, queries)] == [None if row < 0 else row for row in expected]
-
-
-@pytest.mark.parametrize(
-    ("word", "keys", "suggestions"),
-    [
-        ("sun", ["sunday", "sun-dried", "moon-n", "sun-n"], "'sun-n', 'sun-dried'"),
-        ("sun", ["/c/en/sun", "tsun", "en/Sun", "en/moon"], "'en/Sun', '/c/en/sun'"),
-        ("Sun", ["sun_NOUN", "sun"], "'sun', 'sun_NOUN'"),
-        ("солнце", ["солнце_NOUN", "луна_NOUN"], "'солнце_NOUN'"),
-        ("Москва", ["москва", "мост"], "'москва'"),
-    ],
-)
-def test_unknown_word_error_suggests_affixed_keys_and_case_variants(word, keys, suggestions):
-    with pytest.raises(KeyError, match=f"Did you mean {suggestions}"):
-        Vectors(keys, [[1]] * len(keys))[word]

@@ -1,3 +1,6 @@
+import pickle
+import weakref
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -111,6 +114,32 @@ def test_recommend_applies_exclusions_and_candidates():
 def test_constructor_rejects_invalid_arrays(keys, matrix):
     with pytest.raises(SparkvecError, match="matrix"):
         Vectors(keys, matrix)
+
+
+def test_queries_follow_assigned_matrix():
+    vectors = Vectors(["a", "b"], np.eye(2))
+    assert vectors["b"].tolist() == [0, 1]
+    vectors.matrix = vectors.matrix * 2
+    assert vectors["b"].tolist() == vectors[["b"]][0].tolist() == [0, 2]
+
+
+def test_pickle_keeps_deferred_parts_and_added_attributes(subword_model):
+    vectors = Vectors(MODEL.keys, MODEL.matrix, subwords=lambda: subword_model.subwords, output_vectors=lambda: MODEL)
+    vectors.label = "small"
+    expected = vectors.most_similar("queens")
+    copy = pickle.loads(pickle.dumps(vectors))
+    assert copy.most_similar("queens") == expected
+    assert copy.output_vectors.words == MODEL.words
+    assert copy.label == "small"
+
+
+def test_queries_create_no_reference_cycle():
+    vectors = Vectors(["a", "b"], np.eye(2))
+    vectors.most_similar("a")
+    vectors.recommend(["a"])
+    reference = weakref.ref(vectors)
+    del vectors
+    assert reference() is None
 
 
 TABLE_ROWS = [

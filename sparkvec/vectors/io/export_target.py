@@ -19,17 +19,14 @@ def _resolve_links(path: StoragePath) -> StoragePath:
 
 def _iter_ancestors(path: StoragePath) -> Iterator[StoragePath]:
     while "/" in path.path.strip("/") or (path.is_local and path.path != "/"):
-        yield (path := path.parent)
-
-
-def _is_within(path: StoragePath, container: StoragePath) -> bool:
-    return container == path or container in _iter_ancestors(path)
+        path = path.parent
+        yield path
 
 
 def _check_enclosing_runs(target: StoragePath) -> None:
     for directory in _iter_ancestors(target):
         manifest = None
-        with suppress(OSError):  # a distant ancestor may be unreadable
+        with suppress(OSError):  # A distant ancestor may be unreadable.
             manifest = read_manifest(directory) if (directory / MANIFEST_NAME).get_info().is_file else None
         if not manifest:
             continue
@@ -43,19 +40,20 @@ def _check_enclosing_runs(target: StoragePath) -> None:
 
 
 def _check_source(source: StoragePath, output_path: StoragePath) -> None:
-    source, path = _resolve_links(source), _resolve_links(output_path)
-    if path.exists() and (_is_within(path, source) or _is_within(source, path)):
+    source = _resolve_links(source)
+    path = _resolve_links(output_path)
+    if path.exists() and (path == source or source in _iter_ancestors(path) or path in _iter_ancestors(source)):
         raise SparkvecError(f"Writing {path} would replace the model being exported. Choose another --out.")
 
 
 def validate_file_target(target: StoragePath, source: StoragePath | None, overwrite: bool) -> None:
     """Check that the file `target` may be written. `source` is the exported model's path, if it has one."""
-    for suffix in filter(target.name.lower().endswith, _UNSUPPORTED_SUFFIXES):
+    if suffix := next(filter(target.name.lower().endswith, _UNSUPPORTED_SUFFIXES), None):
         raise SparkvecError(f"Unsupported --out suffix {suffix!r}; use .gz or no compression suffix.")
     if target.exists() and not target.get_info().is_file:
         raise SparkvecError(f"{target} is not a regular file, and this format is one. Set --out to a file name.")
     _check_enclosing_runs(_resolve_links(target))
-    if source and not read_manifest(source):  # a run's own files are checked above
+    if source and not read_manifest(source):  # A run's own files are checked above.
         _check_source(source, target)
     if target.exists() and not overwrite:
         raise SparkvecError(f"{target} exists. Choose another --out, or add --overwrite to replace it.")

@@ -25,15 +25,16 @@ from sparkvec.vectors.io.formats.word2vec import HEADER_PATTERN
 from sparkvec.vectors.io.loading import ModelSource, load
 from sparkvec.vectors.model import Vectors
 
-type BlockEncoder = Callable[[], bytes]
+type ChunkEncoder = Callable[[], bytes]
 
 FORMATS = ("word2vec-text", "word2vec-binary", "glove", "fasttext", "mllib", "projector")
-VALUES_PER_BLOCK = 1 << 18
+VALUES_PER_CHUNK = 1 << 18
 
 _PROJECTOR_OUTPUT_NAMES = ("vectors.tsv", "metadata.tsv", "projector_config.pbtxt")
 _PROJECTOR_CONFIG = b'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "metadata.tsv"\n}\n'
 _INVALID_FILE_KEY_PATTERN = re.compile(r"[ \t\r\n\0]|\A\Z")
-_INVALID_PROJECTOR_KEY_PATTERN = re.compile(r"[\t\r\n]|\A[\s\ufeff]*\Z")  # it skips blank lines, shifting the labels
+# The projector skips blank lines, which would shift the labels.
+_INVALID_PROJECTOR_KEY_PATTERN = re.compile(r"[\t\r\n]|\A[\s\ufeff]*\Z")
 _UNICODE_SPACE_LEAD_BYTES = (0xC2, 0xE1, 0xE2, 0xE3, 0xEF)
 
 
@@ -53,10 +54,9 @@ def _sanitize_keys(vectors: Vectors, invalid_pattern: re.Pattern[str], replaceme
             f"The key {keys[row].as_py()!r} in row {row + 1:,} is blank or contains whitespace, which "
             "other readers of this format misparse. Add --replace-whitespace _ to write underscores instead."
         )
-    blocks = (keys[rows].to_pylist() for rows in partition_rows(vectors.row_source, VALUES_PER_BLOCK))
-    keys = pa.concat_arrays(
-        [to_keys([invalid_pattern.sub(lambda _: replacement, word) for word in block]) for block in blocks]
-    )
+    chunks = (keys[rows].to_pylist() for rows in partition_rows(vectors.row_source, VALUES_PER_CHUNK))
+    replace_matches = partial(invalid_pattern.sub, lambda _: replacement)
+    keys = pa.concat_arrays([to_keys(list(map(replace_matches, chunk))) for chunk in chunks])
     words, key_counts = keys.value_counts().flatten()
     if (key_count := to_numpy(key_counts).max()) > 1:
         word = words[to_numpy(key_counts).argmax()].as_py()
@@ -64,51 +64,42 @@ def _sanitize_keys(vectors: Vectors, invalid_pattern: re.Pattern[str], replaceme
     return keys
 
 
-def _iter_encoded_blocks(encoders: Iterable[BlockEncoder], compress: bool = False) -> Iterator[bytes]:
-    """Call `encoders` on a thread pool, and yield their blocks in order. Only a few blocks are in memory at once."""
+def _write_chunks(file: pa.NativeFile, encoders: Iterable[ChunkEncoder], compress: bool = False) -> None:
+    """Call `encoders` on a thread pool, and write their chunks in order. Only a few chunks are in memory at once."""
     # A gzip file may consist of many members. Digits shrink little more at the slower levels.
-    finish_block = partial(gzip.compress, compresslevel=1) if compress else bytes
+    finish_chunk = partial(gzip.compress, compresslevel=1) if compress else bytes
     thread_count = min(os.process_cpu_count() or 1, 8)
     with ThreadPoolExecutor(thread_count) as pool:
-        yield from pool.map(lambda encode: finish_block(encode()), encoders, buffersize=2 * thread_count)
+        for chunk in pool.map(lambda encode: finish_chunk(encode()), encoders, buffersize=2 * thread_count):
+            file.write(chunk)
 
 
-def _iter_word2vec_encoders(vectors: Vectors, keys: pa.Array, format: str) -> Iterator[BlockEncoder]:
+def _iter_file_encoders(vectors: Vectors, keys: pa.Array, format: str) -> Iterator[ChunkEncoder]:
+    if format == "fasttext":
+        return iter_fasttext_encoders(vectors, keys)
     encode_rows = encode_binary_rows if format == "word2vec-binary" else encode_text_rows
 
-    def encode_block(rows: slice) -> bytes:
+    def encode_chunk(rows: slice) -> bytes:
         data = encode_rows(keys[rows], vectors.row_source[rows])
         if rows.start == 0 and format != "glove":
             return b"%d %d\n" % vectors.row_source.shape + data
         if rows.start == 0 and HEADER_PATTERN.match(data):
-            return data.replace(b"\n", b".0\n", 1)  # a numeric key and one integer value would parse as a header
+            return data.replace(b"\n", b".0\n", 1)  # A numeric key and one integer value would parse as a header.
         return data
 
-    return (partial(encode_block, rows) for rows in partition_rows(vectors.row_source, VALUES_PER_BLOCK))
-
-
-def _write_file(vectors: Vectors, keys: pa.Array, format: str, target: StoragePath) -> None:
-    if format == "fasttext":
-        encoders = iter_fasttext_encoders(vectors, keys)
-    else:
-        encoders = _iter_word2vec_encoders(vectors, keys, format)
-    with target.open_atomic_output_stream() as file:
-        for block in _iter_encoded_blocks(encoders, compress=target.name.lower().endswith(".gz")):
-            file.write(block)
+    return (partial(encode_chunk, rows) for rows in partition_rows(vectors.row_source, VALUES_PER_CHUNK))
 
 
 def _write_projector(vectors: Vectors, keys: pa.Array, job_directory: StoragePath) -> dict[str, StoragePath]:
-    def encode_block(rows: slice) -> bytes:
+    def encode_chunk(rows: slice) -> bytes:
         return b"\n".join([*format_decimal_rows(vectors.row_source[rows], "\t"), b""])
 
     files = {name: job_directory / name for name in _PROJECTOR_OUTPUT_NAMES}
-    blocks = partition_rows(vectors.row_source, VALUES_PER_BLOCK)
-    encoders = (partial(encode_block, rows) for rows in blocks)
+    chunks = partition_rows(vectors.row_source, VALUES_PER_CHUNK)
     with files["vectors.tsv"].open_output_stream() as file:
-        for block in _iter_encoded_blocks(encoders):
-            file.write(block)
+        _write_chunks(file, (partial(encode_chunk, rows) for rows in chunks))
     with files["metadata.tsv"].open_output_stream() as file:
-        for rows in blocks:
+        for rows in chunks:
             file.write("\n".join([*keys[rows].to_pylist(), ""]).encode())
     files["projector_config.pbtxt"].write_bytes(_PROJECTOR_CONFIG)
     return files
@@ -152,7 +143,10 @@ def export(
         if 0 in vectors.row_source.shape:
             raise SparkvecError(f"There are no vectors to export: the matrix has the shape {vectors.row_source.shape}.")
         if not output_names:
-            _write_file(vectors, _sanitize_keys(vectors, _INVALID_FILE_KEY_PATTERN, replace_whitespace), format, target)
+            keys = _sanitize_keys(vectors, _INVALID_FILE_KEY_PATTERN, replace_whitespace)
+            encoders = _iter_file_encoders(vectors, keys, format)
+            with target.open_atomic_output_stream() as file:
+                _write_chunks(file, encoders, compress=target.name.lower().endswith(".gz"))
             return
         if format == "mllib":
             write_files = partial(write_mllib, vectors)

@@ -8,7 +8,7 @@ from sparkvec.storage.paths import StoragePath
 
 
 def _get_versions(files: Sequence[StoragePath]) -> list[tuple[int | None, int | None]]:
-    """One call, since an object store would answer a call for each file slowly."""
+    """The size and modification time of each of `files`, from one request, since an object store has high latency."""
     entries = files[0].parent.list_entries() if len(files) > 1 else [(files[0], files[0].get_info())]
     versions = {file: (info.size, info.mtime_ns) for file, info in entries}
     return [versions.get(file, (None, None)) for file in files]
@@ -23,12 +23,13 @@ class FileSnapshot:
     """
 
     def __init__(self, files: Sequence[StoragePath], owner: object = None) -> None:
-        self.files, self._owner = list(files), owner
+        self.files = list(files)
+        self._owner = owner
         self._versions = dict(zip(files, _get_versions(files), strict=True))
 
     @contextmanager
     def check_unchanged(self, *files: StoragePath) -> Iterator[None]:
-        """Raise `SparkvecError` after the block if any of `files`, by default all, has changed since the snapshot."""
+        """Raise `SparkvecError` on exit if any of `files`, by default all, has changed since the snapshot."""
         try:
             yield
         finally:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -10,7 +9,6 @@ import numpy as np
 
 from sparkvec.errors import SparkvecError
 from sparkvec.run_directory.reader import RunReader
-from sparkvec.search.lazy_matrix import VALUES_PER_BLOCK, partition_rows
 from sparkvec.storage.paths import PathLike, StoragePath, translate_system_errors
 from sparkvec.storage.uris import redact_secrets
 from sparkvec.vectors.io.formats.keys import KeyEncoding, create_row_error
@@ -57,12 +55,13 @@ def load(
         raise SparkvecError(f"side must be 'input' or 'output', not {side!r}.")
     if not isinstance(model, str | os.PathLike | StoragePath | Vectors):
         raise SparkvecError(f"model must be a path or a sparkvec.Vectors, not {type(model).__name__}.")
-    key_encoding, top = KeyEncoding.from_options(encoding, encoding_errors), top and int(top)
+    top = None if top is None else int(top)
+    key_encoding = KeyEncoding.from_options(encoding, encoding_errors)
     with translate_system_errors():
         if isinstance(model, Vectors):
             vectors = model.head(top) if side == "input" else model.head(top).output_vectors
         elif run := _try_open_run(path := StoragePath.from_uri(model)):
-            vectors = (read_run if side == "input" else read_output_vectors)(run, top, eager)
+            vectors = read_run(run, top, eager) if side == "input" else read_output_vectors(run, top, eager)
         elif side == "input":
             vectors = _validate_and_deduplicate(path, _read_external_vectors(path, top, key_encoding))
         else:
@@ -116,9 +115,9 @@ def _read_vector_file(path: StoragePath, top: int | None, encoding: KeyEncoding)
 
 def _validate_and_deduplicate(path: StoragePath, vectors: Vectors) -> Vectors:
     """Reject values that are not finite, and keep the first row of a repeated key."""
-    for rows in partition_rows(vectors.matrix, VALUES_PER_BLOCK):
-        if not (is_finite := np.isfinite(vectors.matrix[rows])).all():
-            row = rows.start + int(is_finite.all(axis=1).argmin())
+    for first_row, chunk in vectors.iter_blocks():
+        if not (is_finite := np.isfinite(chunk)).all():
+            row = first_row + int(is_finite.all(axis=1).argmin())
             raise create_row_error(path, row, f"{vectors.words[row]!r} has NaN or infinity. Remove the row.")
     if not (duplicate_count := len(vectors) - len(set(vectors.words))):
         return vectors
@@ -137,8 +136,8 @@ def assign_labels[T: ModelSource](sources: OneOrMore[T]) -> dict[str, T]:
     is_single = isinstance(sources, str | os.PathLike | StoragePath | Vectors)
     items: list[T] = [sources] if is_single else list(sources)  # type: ignore[list-item, arg-type]
     names = ["vectors" if isinstance(item, Vectors) else StoragePath.from_uri(item).name for item in items]
-    name_counts, labels = Counter(names), {}
+    labels: dict[str, T] = {}
     for number, (name, item) in enumerate(zip(names, items, strict=True), 1):
-        label = name if name_counts[name] == 1 or isinstance(item, Vectors) else redact_secrets(str(item))
+        label = name if names.count(name) == 1 or isinstance(item, Vectors) else redact_secrets(str(item))
         labels[f"{label} ({number})" if label in labels else label] = item
     return labels

@@ -1,6 +1,6 @@
 """Parquet files that hold a matrix as a `vector` column, beside other columns."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,6 @@ from sparkvec.storage.paths import StoragePath
 
 VALUES_PER_ROW_GROUP = 1 << 22  # 16 MB
 VALUES_PER_PART = 1 << 25  # 128 MB
-ROWS_PER_BATCH = 8192
 
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _SPARK_VECTOR_FIELDS = ["type", "size", "indices", "values"]
@@ -80,13 +79,16 @@ def convert_vectors(path: StoragePath, keys: pa.Array, vectors: pa.Array, dim: i
             raise SparkvecError(f"{path} holds sparse Spark vectors. Convert them with vector_to_array.")
     if vectors.null_count:
         raise SparkvecError(f"{path}: the vector of {keys.filter(vectors.is_null())[0].as_py()!r} is null.")
-    if isinstance(vectors, pa.ListArray | pa.LargeListArray):  # avoids the import of pyarrow.compute
+    if isinstance(vectors, pa.ListArray | pa.LargeListArray):  # This branch avoids the import of pyarrow.compute.
         offsets = to_numpy(vectors.offsets)
-        lengths, values = np.diff(offsets), vectors.values[offsets[0] : offsets[-1]]
+        lengths = np.diff(offsets)
+        values = vectors.values[offsets[0] : offsets[-1]]
     else:
-        lengths, values = to_numpy(pc.list_value_length(vectors)), vectors.flatten()
+        lengths = to_numpy(pc.list_value_length(vectors))
+        values = vectors.flatten()
     dim = dim or int(lengths[0])
-    for row in np.flatnonzero((lengths != dim) | (lengths == 0))[:1].tolist():
+    if (is_invalid := (lengths != dim) | (lengths == 0)).any():
+        row = int(is_invalid.argmax())
         raise SparkvecError(
             f"{path}: the vector of {keys[row].as_py()!r} has {lengths[row]} values; expected {dim or 'at least 1'}."
         )
@@ -96,38 +98,3 @@ def convert_vectors(path: StoragePath, keys: pa.Array, vectors: pa.Array, dim: i
     if values.type != pa.float32():
         values = values.cast(pa.float32(), safe=False)
     return to_numpy(values).reshape(len(vectors), dim)
-
-
-def read_columns(
-    files: Iterable[StoragePath], key_column: str, optional_columns: Sequence[str] = (), top: int | None = None
-) -> tuple[dict[str, list[pa.Array]], Float32Array]:
-    """Read the first `top` rows of Parquet files. Returns the chunks of each named column, and the matrix.
-
-    The matrix grows in place as rows are decoded, so a corrupt row count in a footer allocates nothing.
-    """
-    chunks: dict[str, list[pa.Array]] = {name: [] for name in (key_column, *optional_columns)}
-    values, row_count, dim = bytearray(), 0, None
-    for path in files:
-        if row_count == top:
-            break
-        with translate_parquet_errors(path), path.open_input_file() as file:
-            reader = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
-            validate_schema(path, reader.schema_arrow, key_column)
-            names = [name for name in chunks if reader.schema_arrow.names.count(name) == 1]
-            expected_row_count = row_count + reader.metadata.num_rows
-            for batch in reader.iter_batches(ROWS_PER_BATCH, columns=[*names, "vector"]):
-                batch.validate(full=True)
-                if not len(batch := batch[: top and top - row_count]):
-                    continue
-                if batch[key_column].null_count:
-                    raise SparkvecError(f"{path} has a row whose {key_column!r} is null. Remove that row.")
-                matrix = convert_vectors(path, batch[key_column], batch["vector"], dim)
-                values += matrix.data
-                for name, column_chunks in chunks.items():
-                    column_chunks.append(batch[name] if name in names else pa.nulls(len(batch)))
-                row_count, dim = row_count + len(batch), matrix.shape[1]
-                if row_count == top:
-                    break
-            if row_count not in (top, expected_row_count):
-                raise SparkvecError(f"{path} is corrupt: its pages do not hold the row count that its footer gives.")
-    return chunks, np.frombuffer(values, np.float32).reshape(row_count, dim or 0)

@@ -8,22 +8,27 @@ import os
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from sparkvec.errors import SparkvecError
+from sparkvec.numerics.arrow_conversion import to_numpy
+from sparkvec.numerics.layout import Int64Array
 from sparkvec.run_directory.reader import RunReader
 from sparkvec.search.lazy_matrix import LazyMatrix, RowSource
 from sparkvec.storage.array_file import read_arrays
 from sparkvec.storage.paths import PathLike, StoragePath
 from sparkvec.vectors.io.file_snapshot import FileSnapshot
-from sparkvec.vectors.io.parquet import concatenate_buckets, concatenate_counts, concatenate_keys
+from sparkvec.vectors.io.parquet import concatenate_counts, concatenate_keys
 from sparkvec.vectors.io.parquet_matrix import ParquetMatrix
-from sparkvec.vectors.model import Vectors
+from sparkvec.vectors.model import Deferred, Vectors
 from sparkvec.vectors.subwords import SubwordTable
-from sparkvec.vectors.table import Deferred
 lazy from sparkvec.corpus.phrases.joining import read_phrases
 
-MODEL_PHRASES_DIRECTORY = "model_phrases"  # the vectors keep a copy, since `phrases/` is replaced with the vocabulary
+MODEL_PHRASES_DIRECTORY = "model_phrases"  # The vectors keep a copy, since `phrases/` is replaced with the vocabulary.
 MAX_RESIDENT_VALUES = 1 << 26  # 256 MB; a larger matrix stays in its files
 
 
@@ -31,7 +36,9 @@ class _RunFiles:
     """The parts of one run's model. With `eager`, large matrices are read into memory too."""
 
     def __init__(self, run: RunReader, top: int | None, eager: bool, owner: object = None) -> None:
-        self._settings, self._top, self._eager = run.get_settings("vectors"), top, eager
+        self._settings = run.get_settings("vectors")
+        self._top = top
+        self._eager = eager
         directories = ("vectors", "output_vectors", "subword_vectors", "global_parameters", MODEL_PHRASES_DIRECTORY)
         self._snapshots = {
             name: FileSnapshot(files, owner) for name in directories if (files := run.list_files("vectors", name))
@@ -42,25 +49,35 @@ class _RunFiles:
     def _read_if_small(self, matrix: ParquetMatrix) -> RowSource:
         return matrix[:] if self._eager or len(matrix) * matrix.shape[1] <= MAX_RESIDENT_VALUES else matrix
 
-    def _open_vectors(self, snapshot: FileSnapshot, **parts: Deferred[object]) -> Vectors:
+    def _open_vectors(self, snapshot: FileSnapshot, **parts: Any) -> Vectors:
+        directory = snapshot.files[0].parent
         if not len(matrix := ParquetMatrix(snapshot, "word", self._top)):
-            raise SparkvecError(f"There are no vectors in {snapshot.files[0].parent}.")
-        read_keys = cache(lambda: concatenate_keys(matrix.read_column("word"), snapshot.files[0].parent))
-        read_counts = cache(lambda: concatenate_counts(matrix.read_column("count")))
-        rows = self._read_if_small(matrix)
-        keys, counts = (read_keys, read_counts) if rows is matrix else (read_keys(), read_counts())
-        return Vectors(keys, rows, counts, self._settings, **parts)  # type: ignore[arg-type]
+            raise SparkvecError(f"There are no vectors in {directory}.")
+
+        def read_keys() -> pa.Array:
+            return concatenate_keys(matrix.read_column("word"), directory)
+
+        def read_counts() -> Int64Array | None:
+            return concatenate_counts(matrix.read_column("count"))
+
+        if (rows := self._read_if_small(matrix)) is matrix:
+            return Vectors(read_keys, rows, read_counts, self._settings, **parts)
+        return Vectors(read_keys(), rows, read_counts(), self._settings, **parts)
 
     def _defer_read[T](self, directory: str, read: Callable[[FileSnapshot], T]) -> Deferred[T]:
         if not (snapshot := self._snapshots.get(directory)):
             return None
-        return read(snapshot) if self._eager else cache(partial(read, snapshot))
+        return read(snapshot) if self._eager else partial(read, snapshot)
 
     def _open_subword_table(self, snapshot: FileSnapshot) -> SubwordTable:
-        matrix, settings = ParquetMatrix(snapshot, "bucket"), self._settings
-        buckets = concatenate_buckets(matrix.read_column("bucket"), snapshot.files[0].parent, settings["buckets"])
-        rows = self._read_if_small(matrix) if len(matrix) else matrix[:].reshape(0, settings["dim"])
-        return SubwordTable(buckets, rows, settings["min_ngram"], settings["max_ngram"], settings["buckets"])
+        matrix = ParquetMatrix(snapshot, "bucket")
+        bucket_count = self._settings["buckets"]
+        buckets = np.concatenate([np.empty(0, np.int32), *map(to_numpy, matrix.read_column("bucket"))])
+        if len(buckets) and ((np.diff(buckets) <= 0).any() or buckets[0] < 0 or buckets[-1] >= bucket_count):
+            directory = snapshot.files[0].parent
+            raise SparkvecError(f"{directory} is corrupt: 'bucket' must ascend from 0 to {bucket_count - 1}.")
+        rows = self._read_if_small(matrix) if len(matrix) else matrix[:].reshape(0, self._settings["dim"])
+        return SubwordTable(buckets, rows, self._settings["min_ngram"], self._settings["max_ngram"], bucket_count)
 
     def open_output_vectors(self) -> Vectors | None:
         if "output_vectors" not in self._snapshots:
@@ -68,7 +85,7 @@ class _RunFiles:
         vectors = self._open_vectors(self._snapshots["output_vectors"])
         snapshot = self._snapshots.get("global_parameters")
         if snapshot and (mean := snapshot.read_file(read_arrays).get("embedding_mean")) is not None:
-            vectors.settings["embedding_mean"] = mean.tolist()  # recovers the input vectors from their sums
+            vectors.settings["embedding_mean"] = mean.tolist()  # It recovers the input vectors from their sums.
         return vectors
 
     def open_vectors(self) -> Vectors:
@@ -123,7 +140,7 @@ def load_trained_run(directory: PathLike, is_temporary: bool = False) -> Vectors
     owner = _DirectoryOwner(run.root) if is_temporary else None
     vectors = _RunFiles(run, None, False, owner).open_vectors()
     parts = [vectors, vectors.output_vectors, vectors.subwords]
-    _ = vectors.phrases
+    _ = vectors.phrases  # Read them before the directory can be deleted.
     if owner and not any(isinstance(part.row_source, LazyMatrix) for part in parts if part):
         owner.delete_directory()
     return vectors

@@ -60,7 +60,7 @@ def test_export_keeps_old_file_when_interrupted(tmp_path, monkeypatch):
         return b"partial"
 
     export(MODEL, tmp_path / "out")
-    monkeypatch.setattr(exporting, "VALUES_PER_BLOCK", 10)
+    monkeypatch.setattr(exporting, "VALUES_PER_CHUNK", 10)
     monkeypatch.setattr(exporting, "encode_text_rows", raise_interrupt)
     with pytest.raises(KeyboardInterrupt):
         export(MODEL, tmp_path / "out", overwrite=True)
@@ -105,7 +105,7 @@ print(json.dumps(results))
 
 @pytest.mark.skipif("SPARKVEC_GENSIM" not in os.environ, reason="SPARKVEC_GENSIM names a Python with gensim")
 def test_export_round_trips_through_gensim(tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "VALUES_PER_BLOCK", 10)
+    monkeypatch.setattr(exporting, "VALUES_PER_CHUNK", 10)
     names = {format + suffix: format for format in FILE_FORMATS for suffix in ("", ".gz")}
     for name, format in names.items():
         export(MODEL, tmp_path / name, format)

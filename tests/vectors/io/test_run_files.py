@@ -54,6 +54,12 @@ def write_run(directory, row_count=300, seed=0, **settings):
     return directory
 
 
+def set_chunk_size(monkeypatch, value_count):
+    monkeypatch.setattr(lazy_matrix, "VALUES_PER_BLOCK", value_count)
+    monkeypatch.setattr(exact, "VALUES_PER_BLOCK", value_count)
+    monkeypatch.setattr(exporting, "VALUES_PER_CHUNK", value_count)
+
+
 @pytest.fixture(autouse=True)
 def lower_thresholds(monkeypatch):
     monkeypatch.setattr(run_files, "MAX_RESIDENT_VALUES", 0)
@@ -63,8 +69,7 @@ def lower_thresholds(monkeypatch):
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet_columns, "VALUES_PER_ROW_GROUP", 30 * DIM)
-    for module in lazy_matrix, exact, exporting:
-        monkeypatch.setattr(module, "VALUES_PER_BLOCK", 17 * DIM)
+    set_chunk_size(monkeypatch, 17 * DIM)
     return write_run(tmp_path / "run")
 
 
@@ -72,10 +77,12 @@ def read_with_arrow(directory):
     return np.array(pq.read_table(directory)["vector"].to_pylist(), np.float32)
 
 
+PLAIN_OPTIONS = {"compression": "none", "use_dictionary": False}
 REWRITE_OPTIONS = {
     "as written": None,
-    "several pages": {"compression": "none", "use_dictionary": False, "max_rows_per_page": 7},
-    "version 1 page": {"compression": "none", "use_dictionary": False, "data_page_version": "1.0"},
+    "several pages": PLAIN_OPTIONS | {"max_rows_per_page": 7},
+    "several version 1 pages": PLAIN_OPTIONS | {"max_rows_per_page": 7, "data_page_version": "1.0"},
+    "version 1 page": PLAIN_OPTIONS | {"data_page_version": "1.0"},
     "compressed dictionary": {},
 }
 
@@ -94,11 +101,21 @@ def test_read_rows_matches_arrow(run, layout):
         np.testing.assert_array_equal(vectors.read_rows(rows), expected[rows], strict=True)
 
     check_rows()
-    first_rows, blocks = zip(*vectors.iter_blocks(), strict=True)
+    first_rows, chunks = zip(*vectors.iter_blocks(), strict=True)
     assert list(first_rows) == list(range(0, 300, 17))
-    np.testing.assert_array_equal(np.concatenate(blocks), expected)
+    np.testing.assert_array_equal(np.concatenate(chunks), expected)
     is_decoded = bool(parquet_matrix._decode_row_group.cache_info().misses)
-    assert is_decoded == (layout in ("several pages", "compressed dictionary"))
+    assert is_decoded == (layout in ("several pages", "several version 1 pages", "compressed dictionary"))
+
+
+@pytest.mark.parametrize(("row_count", "dim"), [(24, 1), (192, 1), (24_576, 1), (300, 100), (3300, 1000)])
+def test_read_rows_decodes_no_row_group_of_any_size(tmp_path, row_count, dim):
+    run = write_run(tmp_path / "run", row_count, dim=dim)
+    parquet_matrix._decode_row_group.cache_clear()
+    rows = [0, row_count // 2, row_count - 1]
+    expected = pq.read_table(run / "vectors")["vector"].take(rows).to_pylist()
+    assert load(run).read_rows(rows).tolist() == expected
+    assert not parquet_matrix._decode_row_group.cache_info().misses
 
 
 @pytest.mark.parametrize("rows", [[-1], [300], [0.5], [[0]], "word1"])
@@ -149,8 +166,7 @@ def test_export_matches_model_in_memory(run, tmp_path, format):
 
 
 def test_queries_and_export_allocate_a_fraction_of_the_matrix(tmp_path, monkeypatch):
-    for module in lazy_matrix, exact, exporting:
-        monkeypatch.setattr(module, "VALUES_PER_BLOCK", 1 << 13)
+    set_chunk_size(monkeypatch, 1 << 13)
     monkeypatch.setattr(array_file, "_MAX_WRITE_BYTES", 1 << 15)
     run = write_run(tmp_path / "run", 4000, dim=1000)
 
