@@ -26,6 +26,8 @@ settings.register_profile(
 settings.load_profile("quick")
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+# The JVMs of the tests are short-lived, so the optimizing compiler and a parallel collector would only take CPU time.
+os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
@@ -54,7 +56,7 @@ def create_connect_session(directory):
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": 4,
     }
-    command = ["spark-submit", "--master", "local[2]", "--driver-java-options", "-XX:TieredStopAtLevel=1"]
+    command = ["spark-submit", "--master", "local[2]"]
     command += [f"--conf={name}={value}" for name, value in conf.items()]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
     environment = os.environ | {"PYSPARK_PYTHON": sys.executable}
@@ -89,6 +91,9 @@ def get_spark_session(tmp_path_factory):
                     context = create_session("local[2]" if mode == "local" else "local-cluster[2,2,1024]")
                 sessions[mode] = stack.enter_context(context)
                 sessions[mode].conf.set("spark.sql.shuffle.partitions", 4)
+                # Generating code for a query on a few rows takes longer than interpreting it.
+                sessions[mode].conf.set("spark.sql.codegen.wholeStage", "false")
+                sessions[mode].conf.set("spark.sql.codegen.factoryMode", "NO_CODEGEN")
             return sessions[mode]
 
         yield get_session

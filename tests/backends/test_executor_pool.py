@@ -32,7 +32,7 @@ def start_cluster(monkeypatch):
         settings = settings | {"master": master, "ui.enabled": "false", "driver.host": "127.0.0.1"}
         settings["executor.defaultJavaOptions"] = "-XX:TieredStopAtLevel=1"
         settings = {f"spark.{name}": str(value) for name, value in settings.items()}
-        with start_jvm(settings, is_local=True), SparkSession.builder.config(map=settings).getOrCreate() as spark:
+        with start_jvm(settings), SparkSession.builder.config(map=settings).getOrCreate() as spark:
             yield spark
 
     return start_session

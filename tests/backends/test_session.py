@@ -21,7 +21,7 @@ from sparkvec.backends.spark import private_api, session
 from sparkvec.backends.spark.jvm import start_jvm
 from sparkvec.cli import main
 
-with start_jvm({"spark.master": "local[1]"}, is_local=True):
+with start_jvm({"spark.master": "local[1]"}):
     os.environ["PYSPARK_GATEWAY_PORT"] = "0"
     session.start_cluster_mode_session()
     assert private_api.has_jvm() and not private_api.has_active_context(), "client mode needs no session"
@@ -38,12 +38,11 @@ assert not private_api.has_jvm()
 
 
 @pytest.mark.spark
-def test_finished_run_starts_session_in_cluster_mode_with_g1_collector(tmp_path):
+def test_finished_run_starts_session_in_cluster_mode(tmp_path):
     (corpus := tmp_path / "corpus.txt").write_text("a b c\n" * 9)
     sparkvec.vocab(corpus, tmp_path / "run")
     result = subprocess.run(
         [sys.executable, "-c", CLUSTER_MODE_SCRIPT, "vocab", corpus, "--out", tmp_path / "run"],
-        env=os.environ | {"JAVA_TOOL_OPTIONS": "-XX:+UseG1GC", "XDG_CACHE_HOME": str(tmp_path)},
         capture_output=True,
         text=True,
         check=False,

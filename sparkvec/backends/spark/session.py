@@ -23,14 +23,6 @@ _DEFAULT_SETTINGS = frozendict({"spark.app.name": "sparkvec", "spark.ui.showCons
 _LOOPBACK_SETTINGS = frozendict(
     {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 )
-# A local JVM only schedules tasks, so generating code for its queries costs more than it saves.
-_FAST_START_SETTINGS = frozendict(
-    {
-        "spark.sql.codegen.wholeStage": "false",
-        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
-        "spark.python.daemon.module": "sparkvec.backends.spark.daemon",
-    }
-)
 
 
 def _has_submitted_jvm() -> bool:
@@ -78,8 +70,6 @@ def _select_submitted_defaults(conf: SparkConf) -> dict[str, str]:
     defaults = {**_DEFAULT_SETTINGS, "spark.log.level": "ERROR"}
     if conf.get("spark.master", "").startswith("local"):
         defaults |= _LOOPBACK_SETTINGS
-        if not conf.get("spark.submit.pyFiles"):  # the worker daemon starts before those are on its path
-            defaults |= _FAST_START_SETTINGS
     return {name: value for name, value in defaults.items() if not conf.contains(name)}
 
 
@@ -113,12 +103,12 @@ def start_spark(master: str | None) -> Iterator[EntryPoint]:
         else:
             settings = {**_DEFAULT_SETTINGS, "spark.master": master or "local[*]"}
             variables = {"PYSPARK_PYTHON": sys.executable}
-            if is_local := settings["spark.master"].startswith("local"):
-                settings |= _LOOPBACK_SETTINGS | _FAST_START_SETTINGS
+            if settings["spark.master"].startswith("local"):
+                settings |= _LOOPBACK_SETTINGS
                 variables["SPARK_LOCAL_IP"] = "127.0.0.1"
             stack.enter_context(_set_default_variables(variables))
             if not private_api.has_jvm():
-                stack.enter_context(start_jvm(settings, is_local))
+                stack.enter_context(start_jvm(settings))
         try:
             spark: EntryPoint
             if not is_connect and ClusterConfig((conf := SparkConf().setAll([*settings.items()])).get).has_local_master:
