@@ -4,11 +4,10 @@ import os
 import subprocess
 import sys
 
-import pyarrow as pa
 import pytest
 
 import sparkvec
-from sparkvec.backends.spark import private_api, versions
+from sparkvec.backends.spark import versions
 from sparkvec.backends.spark.backend import connect_spark
 from sparkvec.errors import SparkvecError
 from tests.support import run_sparkvec
@@ -87,8 +86,3 @@ def test_backend_rejects_old_session(spark, monkeypatch):
     monkeypatch.setattr(versions, "MIN_SPARK_VERSION", (99, 0))
     with connect_spark(spark) as backend, pytest.raises(SparkvecError, match=f"Spark 99.0.*version {spark.version}"):
         backend.map_tasks(abs, [(1,)])
-
-
-def test_convert_arrow_schema():
-    schema = pa.schema({"word": pa.large_string(), "count": pa.int64()})
-    assert private_api.convert_arrow_schema(schema).simpleString() == "struct<word:string,count:bigint>"

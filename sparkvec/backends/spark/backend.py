@@ -31,11 +31,9 @@ from sparkvec.backends.spark.versions import check_spark_version
 from sparkvec.backends.worker_memory import check_worker_memory
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
-from sparkvec.storage.table_file import read_schema
 from sparkvec.storage.uris import redact_secrets
 lazy from sparkvec.backends.spark.executor_pool import ExecutorPool
 lazy from sparkvec.backends.spark.jobs import RESULT_SCHEMA, collect_results, defer_interrupt, run_tasks
-lazy from sparkvec.backends.spark.private_api import convert_arrow_schema
 
 TASKS_PER_SLOT = 4
 
@@ -171,18 +169,7 @@ class SparkBackend:
         return _order_results(collect_results(lambda: dataframe.mapInArrow(task, RESULT_SCHEMA)))
 
     def sort_events[R](self, files: Sequence[StoragePath], function: PartitionFunction[R]) -> list[R]:
-        if self._is_local:  # its JVM has a small heap, and starts SQL slowly
-            return event_sort.sort_by_bucket(self, get_file_sizes(files), function)
-        events = self._read_files(files)
-        with defer_interrupt():
-            events, column_names = events.repartition("key").sortWithinPartitions("key", "time", "item"), events.columns
-        return self.map_partitions(function, events, column_names)
-
-    def _read_files(self, files: Sequence[StoragePath]) -> DataFrame:
-        task_count, schema = self._count_tasks(len(files)), convert_arrow_schema(read_schema(files[0]))
-        with defer_interrupt():
-            indices = self.spark.range(len(files), numPartitions=task_count)
-            return indices.mapInArrow(partial(task_runner.iter_file_batches, files), schema)
+        return event_sort.sort_by_bucket(self, get_file_sizes(files), function)
 
     def _get_resource_profile(self, core_count: int) -> Any:
         if core_count not in self._resource_profiles:

@@ -10,8 +10,8 @@ from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkTypeError
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
-from pyspark.sql.types import DataType, StructType
-lazy from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
+from pyspark.sql.types import DataType
+lazy from pyspark.sql.pandas.types import to_arrow_type
 
 
 def has_active_context() -> bool:
@@ -54,10 +54,6 @@ def detach_accumulator_server() -> None:
         context._accumulatorServer = None
         server.handle_error = lambda *_: None  # the JVM may close its connection first
         threading.Thread(target=server.shutdown, daemon=True).start()
-
-
-def convert_arrow_schema(schema: pa.Schema) -> StructType:
-    return from_arrow_schema(schema)
 
 
 def convert_spark_type(data_type: DataType) -> pa.DataType:

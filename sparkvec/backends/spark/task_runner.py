@@ -16,7 +16,6 @@ from sparkvec.backends.protocol import PartitionFunction
 from sparkvec.backends.spark.executor import ExecutorInfo, acquire_executor_permit, describe_executor
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath, generate_unique_path
-from sparkvec.storage.table_file import iter_batches
 
 DRIVER_ACCESS_CHECK = "driver_access_check"
 
@@ -75,12 +74,6 @@ def run_partition(
         result = (-1, error)
     release_memory()
     yield _serialize_result([result])
-
-
-def iter_file_batches(files: Sequence[StoragePath], batches: Iterator[Any]) -> Iterator[pa.RecordBatch]:
-    """The rows of Arrow IPC files, for a DataFrame."""
-    for index in read_task_indices(batches):
-        yield from iter_batches(files[index])
 
 
 def probe_executor(pickled_directory: bytes, job_start_time: float, hold_seconds: float, _: int) -> ExecutorInfo:
