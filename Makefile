@@ -6,10 +6,8 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/sparkvec demo
 
-# The Ctrl-C test depends on how soon Spark kills its workers, so it runs alone.
 test: install
-	$(BIN)/pytest --numprocesses 2 -k 'not sigint'
-	$(BIN)/pytest -k sigint
+	$(BIN)/pytest --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check

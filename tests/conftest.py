@@ -5,10 +5,9 @@ first those without Spark, which run in-process, then those of each Spark mode.
 """
 
 import os
-import socket
+import re
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from hypothesis import HealthCheck, settings
 
 from sparkvec import synthetic_corpus
 from sparkvec.backends.spark.session import create_session
+from tests.backends.polling import wait_until
 
 SPARK_MODES = ("local", "local-cluster", "connect")
 
@@ -47,11 +47,9 @@ def pytest_collection_modifyitems(items):
 @contextmanager
 def create_connect_session(directory):
     """A client of a real Connect server in another process."""
-    with socket.create_server(("127.0.0.1", 0)) as free_socket:
-        port = free_socket.getsockname()[1]
     conf = {
         "spark.connect.grpc.binding.address": "127.0.0.1",
-        "spark.connect.grpc.binding.port": port,
+        "spark.connect.grpc.binding.port": 0,  # the server binds a free port, and logs it
         "spark.driver.host": "127.0.0.1",
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": 4,
@@ -60,17 +58,19 @@ def create_connect_session(directory):
     command += [f"--conf={name}={value}" for name, value in conf.items()]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
     environment = os.environ | {"PYSPARK_PYTHON": sys.executable}
+    log_file = directory / "server.log"
     with (
-        open(directory / "server.log", "w") as log,
+        log_file.open("w") as log,
         subprocess.Popen(command, cwd=directory, env=environment, stdout=log, stderr=log) as server,
     ):
+
+        def read_port():
+            assert server.poll() is None, log_file.read_text()
+            match = re.search(r"Spark Connect server started at: \S+:(\d+)\s", log_file.read_text())
+            return match and match[1]
+
         try:
-            for _ in range(600):
-                with socket.socket() as client:
-                    if client.connect_ex(("127.0.0.1", port)) == 0 or server.poll() is not None:
-                        break
-                time.sleep(0.2)
-            with create_session(f"sc://127.0.0.1:{port}") as spark:
+            with create_session(f"sc://127.0.0.1:{wait_until(read_port)}") as spark:
                 yield spark
         finally:
             server.terminate()

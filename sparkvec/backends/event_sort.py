@@ -25,7 +25,7 @@ _SORT_ORDER = [(name, "ascending") for name in ("key", "time", "item")]
 
 
 def _number_keys(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    """Replace each key by an integer, in order of first occurrence. Any order of the keys will do."""
+    """Replace each key by an integer, in order of first occurrence. Keys need only be grouped, not ordered."""
     events = pa.Table.from_batches(batches)
     key_ids = pa.concat_arrays([chunk.indices for chunk in events["key"].dictionary_encode().chunks])
     events = events.set_column(events.column_names.index("key"), "key", key_ids)
@@ -36,7 +36,8 @@ def _number_keys(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 
 def _build_sort_keys(events: pa.RecordBatch) -> Int64Array:
     """One integer for each event's key id and time. NumPy sorts those several times faster than Arrow sorts two."""
-    key_ids, times = to_numpy(events["key"]).astype(np.int64), events["time"]
+    key_ids = to_numpy(events["key"]).astype(np.int64)
+    times = events["time"]
     max_span = 2**63 // (int(key_ids.max()) + 2)
     if times.type != pa.int64() or pc.max(times).as_py() - pc.min(times).as_py() >= max_span:
         times = pc.rank(times, tiebreaker="dense").view(pa.int64())
@@ -48,6 +49,7 @@ def _sort_events(events: pa.RecordBatch) -> pa.RecordBatch:
     sort_keys = _build_sort_keys(events)
     order = np.argsort(sort_keys)
     sort_keys = sort_keys[order]
+    # Events with an equal key and time are then ordered by item.
     equals_next = sort_keys[1:] == sort_keys[:-1]
     tied_positions = np.flatnonzero(np.append(equals_next, False) | np.append(False, equals_next))
     tied_rows = order[tied_positions]
@@ -82,11 +84,13 @@ def _iter_bucket_parts(files: Sequence[StoragePath], bucket: int, max_bytes: int
 
 def _choose_splitters(files: Sequence[StoragePath], bucket: int) -> pa.RecordBatch:
     """Ascending events that divide the bucket into ranges of about `BUCKET_BYTES`."""
-    samples, total_bytes = [], 0
+    samples = []
+    total_bytes = 0
     for batch in shuffle.iter_bucket(files, bucket):
         samples.append(batch.take(to_arrow(np.arange(0, len(batch), _SAMPLE_STEP))))
         total_bytes += batch.nbytes
-    sample, range_count = pa.concat_batches(samples).sort_by(_SORT_ORDER), total_bytes // BUCKET_BYTES + 1
+    sample = pa.concat_batches(samples).sort_by(_SORT_ORDER)
+    range_count = total_bytes // BUCKET_BYTES + 1
     return sample.take(to_arrow(np.arange(1, range_count) * len(sample) // range_count))
 
 
@@ -95,7 +99,8 @@ def _write_ranges(directory: StoragePath, splitters: pa.RecordBatch, batches: li
     events = pa.concat_batches([splitters, *batches])
     order = to_numpy(pc.sort_indices(events, _SORT_ORDER))
     ranges = np.split(order, np.flatnonzero(order < len(splitters)))
-    return write_batches(directory, events.schema, (events.take(to_arrow(r[r >= len(splitters)])) for r in ranges))
+    range_batches = (events.take(to_arrow(rows[rows >= len(splitters)])) for rows in ranges)
+    return write_batches(directory, events.schema, range_batches)
 
 
 def _iter_sorted_ranges(files: Sequence[StoragePath], bucket: int) -> Iterator[pa.RecordBatch]:
@@ -112,10 +117,13 @@ def _iter_sorted_ranges(files: Sequence[StoragePath], bucket: int) -> Iterator[p
 
 def _sort_bucket[R](function: PartitionFunction[R], files: Sequence[StoragePath], bucket: int) -> list[R]:
     parts = list(islice(_iter_bucket_parts(files, bucket, BUCKET_BYTES * 5 // 4), 2))
+    if not parts:
+        return []
     if len(parts) > 1:
         parts.clear()
         return [function(_iter_sorted_ranges(files, bucket))]
-    return [function(iter([_sort_events(_number_keys(parts.pop()))]))] if parts else []
+    events = _sort_events(_number_keys(parts.pop()))  # `pop` frees the batches once they are merged
+    return [function(iter([events]))]
 
 
 def sort_by_bucket[R](backend: Backend, file_sizes: dict[StoragePath, int], function: PartitionFunction[R]) -> list[R]:

@@ -30,12 +30,13 @@ class InProcessBackend:
         return self if task_count >= self.resources.slot_count else InProcessBackend(task_count)
 
     def check_shared_storage(self, job_directory: StoragePath, root: StoragePath) -> None:
-        """Tasks see what this process sees."""
+        """Tasks run in this process, so they have the same access to storage."""
 
     def map_tasks[R](
         self, function: Callable[..., R], task_arguments: Sequence[tuple[Any, ...]], thread_count: int = 1
     ) -> list[R]:
-        worker_count, cancellation_event = max(1, self.resources.slot_count // thread_count), threading.Event()
+        worker_count = max(1, self.resources.slot_count // thread_count)
+        cancellation_event = threading.Event()
         with ThreadPoolExecutor(worker_count, "sparkvec", CANCELLATION_EVENT.set, (cancellation_event,)) as pool:
             try:
                 futures = [pool.submit(function, *arguments) for arguments in task_arguments]
@@ -48,6 +49,7 @@ class InProcessBackend:
         return [future.result() for future in futures]
 
     def sort_events[R](self, files: Sequence[StoragePath], function: PartitionFunction[R]) -> list[R]:
-        if sum((file_sizes := get_file_sizes(files)).values()) <= event_sort.MAX_IN_MEMORY_BYTES:
+        file_sizes = get_file_sizes(files)
+        if sum(file_sizes.values()) <= event_sort.MAX_IN_MEMORY_BYTES:
             return event_sort.sort_in_memory(self, files, function)
         return event_sort.sort_by_bucket(self, file_sizes, function)

@@ -32,7 +32,9 @@ class BackendSelector:
     """Chooses one backend on first use. On exit it stops a Spark that it started, and never the caller's."""
 
     def __init__(self, spark: Session | None = None, master: str | None = None) -> None:
-        self._spark, self._master, self._exit_stack = spark, master, ExitStack()
+        self._spark = spark
+        self._master = master
+        self._exit_stack = ExitStack()
         self._backend: Backend | None = None
 
     def __enter__(self) -> Self:
@@ -42,9 +44,10 @@ class BackendSelector:
     def __exit__(self, *exception_info: Any) -> None:
         self._exit_stack.__exit__(*exception_info)
 
-    def _connect_spark(self) -> SparkBackend:
-        self._backend = backend = self._exit_stack.enter_context(connect_spark(self._spark, self._master))
-        return backend
+    def _requires_spark(self, input_bytes: int) -> bool:
+        if self._master == IN_PROCESS_MASTER:
+            return False
+        return bool(self._master or is_spark_submit() or get_active_session() or input_bytes >= MAX_IN_PROCESS_BYTES)
 
     def select_backend(self, input_bytes: int = 0) -> Backend:
         """Spark if one is given, active, named or submitted to, or if `input_bytes` is large; else this process.
@@ -53,23 +56,21 @@ class BackendSelector:
         """
         if self._backend:
             return self._backend
-        if self._spark:
-            return self._connect_spark()
-        if self._master != IN_PROCESS_MASTER and (
-            self._master or is_spark_submit() or get_active_session() or input_bytes >= MAX_IN_PROCESS_BYTES
-        ):
-            return self._connect_spark()
-        self._backend = InProcessBackend()
-        log.info("Backend: in-process, on %d core(s)", self._backend.resources.slot_count)
+        if self._spark or self._requires_spark(input_bytes):
+            self._backend = self._exit_stack.enter_context(connect_spark(self._spark, self._master))
+        else:
+            self._backend = InProcessBackend()
+            log.info("Backend: in-process, on %d core(s)", self._backend.resources.slot_count)
         return self._backend
 
     def open_dataframe(self, dataframe: Any, convert_rows: RowConverter | None = None) -> DistributedTable:
         """Wrap what `is_dataframe` accepts, and select its Spark. An RDD needs `convert_rows`."""
-        dataframe = dataframe.to_spark() if hasattr(type(dataframe), "to_spark") else dataframe
+        if hasattr(type(dataframe), "to_spark"):
+            dataframe = dataframe.to_spark()
         self._spark = self._spark or get_session(dataframe)
         backend = self.select_backend()
         assert isinstance(backend, SparkBackend)
         if hasattr(type(dataframe), "mapInArrow"):
-            return SparkTable(dataframe, backend)
+            return SparkTable(dataframe)
         assert convert_rows
-        return RddTable(dataframe, convert_rows, backend)
+        return RddTable(dataframe, convert_rows, backend.job_runner)

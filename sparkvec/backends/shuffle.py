@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from sparkvec.backends.cancellation import raise_if_cancelled
-from sparkvec.numerics.arrow_conversion import to_arrow, to_numpy
+from sparkvec.numerics.arrow_conversion import get_string_bytes, to_arrow, to_numpy
 from sparkvec.numerics.layout import Int64Array
 from sparkvec.storage.paths import StoragePath
 from sparkvec.storage.table_file import write_batches
@@ -28,19 +28,19 @@ def _mix_bits(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return (values ^ values >> 29) * _HASH_MULTIPLIER
 
 
-def _sum_windows(keys: pa.Array) -> NDArray[np.uint64]:
-    """For each string, the sum of a hash of each 8 bytes and their position."""
-    _, offset_buffer, data = (keys := keys.cast(pa.large_binary())).buffers()
-    offsets = np.frombuffer(offset_buffer, np.int64, len(keys) + 1, 8 * keys.offset)
-    padded_data = bytes(memoryview(data)[offsets[0] : offsets[-1]]) + bytes(8)
+def _hash_strings(keys: pa.Array) -> NDArray[np.uint64]:
+    """Split each string into 8-byte chunks, and sum a hash of each chunk and its position in the string."""
+    offsets, data = get_string_bytes(keys.cast(pa.large_binary()))
+    padded_data = data.tobytes() + bytes(8)
     lengths = np.diff(offsets)
-    window_counts = np.maximum((lengths + 7) >> 3, 1)
-    first_windows = np.cumsum(window_counts) - window_counts
-    rows = np.arange(len(keys)).repeat(window_counts)
-    positions = 8 * (np.arange(len(rows)) - first_windows[rows])
-    windows = np.ndarray(len(padded_data) - 7, "<u8", padded_data, strides=(1,))[offsets[rows] - offsets[0] + positions]
-    windows <<= (8 * np.maximum(positions + 8 - lengths[rows], 0)).view(np.uint64)  # drops the next string's bytes
-    return np.add.reduceat(_mix_bits(windows + positions.view(np.uint64) * _HASH_MULTIPLIER), first_windows)
+    chunk_counts = np.maximum((lengths + 7) >> 3, 1)
+    first_chunks = np.cumsum(chunk_counts) - chunk_counts
+    rows = np.arange(len(keys)).repeat(chunk_counts)
+    positions = 8 * (np.arange(len(rows)) - first_chunks[rows])
+    # With a stride of 1, element i of the view is the 8 bytes from offset i.
+    chunks = np.ndarray(len(padded_data) - 7, "<u8", padded_data, strides=(1,))[offsets[rows] + positions]
+    chunks <<= (8 * np.maximum(positions + 8 - lengths[rows], 0)).view(np.uint64)  # drops the next string's bytes
+    return np.add.reduceat(_mix_bits(chunks + positions.view(np.uint64) * _HASH_MULTIPLIER), first_chunks)
 
 
 def hash_keys(keys: pa.Array) -> NDArray[np.uint32]:
@@ -48,7 +48,7 @@ def hash_keys(keys: pa.Array) -> NDArray[np.uint32]:
     hashes = np.empty(len(keys), np.uint32)
     for start in range(0, len(keys), _HASH_BATCH_ROW_COUNT):
         batch = keys.slice(start, _HASH_BATCH_ROW_COUNT)
-        values = to_numpy(batch).view(np.uint64) if batch.type == pa.int64() else _sum_windows(batch)
+        values = to_numpy(batch).view(np.uint64) if batch.type == pa.int64() else _hash_strings(batch)
         hashes[start : start + len(batch)] = _mix_bits(values) >> 32
     return hashes
 
@@ -68,9 +68,11 @@ def batch_by_size[T](items: Iterable[T], get_size: Callable[[T], int], max_size:
     batch: list[T] = []
     batch_size = 0
     for item in items:
-        if batch_size + (size := get_size(item)) > max_size and batch:
+        size = get_size(item)
+        if batch and batch_size + size > max_size:
             yield batch
-            batch, batch_size = [], 0
+            batch = []
+            batch_size = 0
         batch.append(item)
         batch_size += size
     if batch:

@@ -10,7 +10,7 @@ import signal
 import sys
 import tempfile
 import threading
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -18,42 +18,43 @@ from pyspark.sql import SparkSession
 
 import sparkvec
 from sparkvec.ml import Word2Vec
+from tests.backends.polling import wait_until
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # an ignored SIGINT is inherited from the parent
 corpus, out, temporary_directory = sys.argv[1:]
 builder = SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false")
-spark = builder.config("spark.driver.defaultJavaOptions", "-XX:TieredStopAtLevel=1").getOrCreate()
+spark = builder.config("spark.driver.host", "127.0.0.1").getOrCreate()
 tempfile.tempdir = temporary_directory
 
 
-def list_busy_workers():
-    """The Python processes that have a runnable thread."""
-    return [
-        process.pid
-        for process in psutil.Process().children(recursive=True)
-        for status in Path(f"/proc/{process.pid}/task").glob("*/status")
-        if process.name() != "java" and "R (running)" in status.read_text()
-    ]
+def has_busy_worker():
+    """Whether a Python process of Spark has a runnable thread."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(OSError, psutil.NoSuchProcess):  # a killed worker exits at any time
+            status_files = Path(f"/proc/{process.pid}/task").glob("*/status")
+            if process.name() != "java" and any("R (running)" in file.read_text() for file in status_files):
+                return True
+    return False
 
 
 def interrupt_call(call, is_ready):
-    signal_times = []
-
     def send_signal():
-        while not is_ready():
-            time.sleep(0.02)
-        signal_times.append(time.monotonic())
+        wait_until(is_ready)
         os.killpg(0, signal.SIGINT)  # as a terminal does
 
     threading.Thread(target=send_signal, daemon=True).start()
     try:
         call()
     except KeyboardInterrupt:
+        tracker = spark.sparkContext.statusTracker()
         report = {
-            "seconds": time.monotonic() - signal_times[0],
-            "job_ids": list(spark.sparkContext.statusTracker().getActiveJobsIds()),
-            "busy_workers": list_busy_workers(),
+            "job_ids": list(tracker.getActiveJobsIds()),
+            "running_task_count": sum(executor.numRunningTasks for executor in tracker.getExecutorInfos()),
             "temporary_files": os.listdir(temporary_directory),
         }
+        # Under load, an idle or a killed process stays runnable for a while. One that still trains does so for hours.
+        wait_until(lambda: not has_busy_worker(), timeout_seconds=60)
+        report["temporary_files"] += os.listdir(temporary_directory)
         print(json.dumps(report), flush=True)
 
 

@@ -1,10 +1,11 @@
-"""Scheduling on real executors. Each test starts its own cluster, so most run only with SPARKVEC_CLUSTER_TESTS=1."""
+"""Scheduling on real executors. Each test starts its own cluster."""
 
-import os
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from pyspark.sql import SparkSession
@@ -16,11 +17,15 @@ from sparkvec.backends.spark.executor import describe_executor
 from sparkvec.backends.spark.jvm import start_jvm
 from sparkvec.errors import SparkvecError
 from sparkvec.ml import Word2Vec
+from tests.backends.polling import wait_until
 
 pytestmark = pytest.mark.spark
-slow = pytest.mark.skipif(not os.environ.get("SPARKVEC_CLUSTER_TESTS"), reason="SPARKVEC_CLUSTER_TESTS is not set")
 
-DYNAMIC_ALLOCATION = {"dynamicAllocation.enabled": "true", "dynamicAllocation.shuffleTracking.enabled": "true"}
+DYNAMIC_ALLOCATION = {
+    "dynamicAllocation.enabled": "true",
+    "dynamicAllocation.shuffleTracking.enabled": "true",
+    "dynamicAllocation.executorIdleTimeout": "1h",  # on a loaded machine, the default would release executors
+}
 
 
 @pytest.fixture
@@ -30,7 +35,7 @@ def start_cluster(monkeypatch):
     @contextmanager
     def start_session(master, settings):
         settings = settings | {"master": master, "ui.enabled": "false", "driver.host": "127.0.0.1"}
-        settings["executor.defaultJavaOptions"] = "-XX:TieredStopAtLevel=1"
+        settings["executor.defaultJavaOptions"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
         settings = {f"spark.{name}": str(value) for name, value in settings.items()}
         with start_jvm(settings), SparkSession.builder.config(map=settings).getOrCreate() as spark:
             yield spark
@@ -56,31 +61,43 @@ def test_fit_keeps_executors_under_dynamic_allocation(start_cluster, tmp_path):
             assert backend.map_tasks(subprocess.call, [(command,)] * 2, thread_count=2) == [0, 0]
 
 
-@slow
-@pytest.mark.parametrize("limit", [{}, {"dynamicAllocation.maxExecutors": 10000}], ids=["unset", "10000"])
-def test_request_executors_returns_granted_count(start_cluster, limit):
-    settings = DYNAMIC_ALLOCATION | limit | {"executor.cores": 2, "scheduler.maxRegisteredResourcesWaitingTime": "60s"}
+def override_settings(spark, settings):
+    """A session of the same cluster, in which sparkvec reads `settings`. The scheduler keeps its own."""
+    session = spark.newSession()
+    session.conf.set("spark.sql.legacy.setCommandRejectsSparkCoreConfs", "false")
+    for name, value in settings.items():
+        session.conf.set(f"spark.{name}", value)
+    return session
+
+
+def test_request_executors_returns_granted_count(start_cluster, monkeypatch):
+    hours = count(1)
+
+    def read_clock():
+        """The pool's timeout cannot expire while an executor is starting, and expires at once afterwards."""
+        return 3600 * next(hours) if len(backend._pool.executors) == 2 else 0
+
+    monkeypatch.setattr(executor_pool, "time", SimpleNamespace(time=time.time, monotonic=read_clock))
+    monkeypatch.setattr(executor_pool, "_MAX_HOLD_SECONDS", 3)
     # Each worker has the cores for two executors, but the memory for one.
-    with start_cluster("local-cluster[2,4,1024]", settings) as spark, connect_spark(spark) as backend:
-        assert backend.resources.request_executors(500).executor_count == 2
-        ports = list_executor_ports(spark)
-        executors = backend.map_tasks(describe_executor, [()] * 2, thread_count=2)
-        assert len({executor.executor_id for executor in executors}) == 2
-        assert list_executor_ports(spark) == ports
+    with start_cluster("local-cluster[2,4,1024]", DYNAMIC_ALLOCATION | {"executor.cores": 2}) as spark:
+        for limit in ({}, {"dynamicAllocation.maxExecutors": 10000}):
+            with connect_spark(override_settings(spark, limit)) as backend:
+                assert backend.resources.request_executors(500).executor_count == 2
+                ports = list_executor_ports(spark)
+                executors = backend.map_tasks(describe_executor, [()] * 2, thread_count=2)
+                assert len({executor.executor_id for executor in executors}) == 2
+                assert list_executor_ports(spark) == ports
 
 
-@slow
-@pytest.mark.parametrize(
-    "settings", [{"task.cpus": 16}, {"default.parallelism": 1000}, {"default.parallelism": 8}], ids=str
-)
-def test_resources_count_executors(start_cluster, settings):
-    with start_cluster("local-cluster[4,16,1024]", settings) as spark, connect_spark(spark) as backend:
-        while len(list_executor_ports(spark)) < 5:
-            time.sleep(0.2)
-        assert (backend.resources.executor_count, backend.resources.cores_per_executor) == (4, 16)
+def test_resources_count_executors(start_cluster):
+    with start_cluster("local-cluster[4,16,1024]", {"default.parallelism": 1000, "task.cpus": 16}) as spark:
+        wait_until(lambda: len(list_executor_ports(spark)) == 5)
+        for settings in ({}, {"task.cpus": 1}, {"task.cpus": 1, "default.parallelism": 8}):
+            with connect_spark(override_settings(spark, settings)) as backend:
+                assert (backend.resources.executor_count, backend.resources.cores_per_executor) == (4, 16)
 
 
-@slow
 def test_job_without_executors_names_request(start_cluster, monkeypatch, caplog):
     monkeypatch.setattr(executor_pool, "WARNING_INTERVAL_SECONDS", 1)
     settings = {"executor.resource.gpu.amount": 1, "executor.memory": "1g", "sparkvec.executorTimeout": "2s"}

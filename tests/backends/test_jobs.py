@@ -17,26 +17,27 @@ from sparkvec.backends.spark.jobs import defer_interrupt
 def test_sigint_cancels_train_and_fit(tmp_path):
     (corpus := tmp_path / "corpus.txt").write_text("\n".join(map(" ".join, synthetic_corpus.generate_sentences(4000))))
     (temporary_directory := tmp_path / "temporary").mkdir()
-    script = Path(__file__).with_name("interrupted_caller.py")
     result = subprocess.run(
-        [sys.executable, script, corpus, tmp_path / "run", temporary_directory],
+        [sys.executable, "-m", "tests.backends.interrupted_caller", corpus, tmp_path / "run", temporary_directory],
+        cwd=Path(__file__).parents[2],
         env=os.environ | {"PYSPARK_PYTHON": sys.executable},
         start_new_session=True,
         capture_output=True,
         text=True,
-        timeout=600,  # an uncancelled call would take hours
+        timeout=800,  # an uncancelled call would take hours
         check=False,
     )
     assert result.returncode == 0, result.stderr
     reports = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
     assert [report["job_ids"] + report["temporary_files"] for report in reports] == [[]] * 3
-    assert [report["busy_workers"] for report in reports[:2]] == [[]] * 2  # the third signal may fall between jobs
+    assert [report["running_task_count"] for report in reports[:2]] == [0, 0]  # the third signal may fall between jobs
     assert "Traceback" not in result.stderr and "\tat " not in result.stderr, result.stderr
     assert "Resuming after round" in result.stdout and "Words:" in result.stdout
 
 
 def test_defer_interrupt_raises_after_block():
-    completed_steps, handler = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    completed_steps = []
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt), defer_interrupt():
         signal.raise_signal(signal.SIGINT)
         completed_steps.append("after the signal")

@@ -1,4 +1,4 @@
-"""Starting sessions, which also exercises each function of `private_api`."""
+"""Starting sessions, which also exercises each function of `private_api` but `list_job_ids` (see test_jobs.py)."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import sparkvec
-from sparkvec.backends.spark import versions
+from sparkvec.backends.spark import session
 from sparkvec.backends.spark.backend import connect_spark
 from sparkvec.errors import SparkvecError
 from tests.support import run_sparkvec
@@ -61,7 +61,7 @@ with connect_spark(master="local[2]") as backend:
     with pytest.raises(SparkvecError, match=r"^A Spark task failed: FileNotFound[^\n]*$"):
         backend.map_tasks(os.stat, [("missing",)])
     assert not private_api.get_instantiated_session()
-    assert backend.spark is private_api.get_instantiated_session() is get_active_session()
+    assert backend.job_runner.get_session() is private_api.get_instantiated_session() is get_active_session()
 assert not get_active_session()
 """
 
@@ -83,6 +83,6 @@ def test_job_rejects_old_spark_submit(tmp_path):
 
 
 def test_backend_rejects_old_session(spark, monkeypatch):
-    monkeypatch.setattr(versions, "MIN_SPARK_VERSION", (99, 0))
+    monkeypatch.setattr(session, "MIN_SPARK_VERSION", (99, 0))
     with connect_spark(spark) as backend, pytest.raises(SparkvecError, match=f"Spark 99.0.*version {spark.version}"):
         backend.map_tasks(abs, [(1,)])

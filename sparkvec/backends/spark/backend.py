@@ -9,9 +9,7 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any
 
-lazy from pyspark import SparkContext
-lazy from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
-lazy from pyspark.sql import DataFrame, SparkSession
+lazy from pyspark.sql import SparkSession
 
 from sparkvec.backends import event_sort
 from sparkvec.backends.protocol import PartitionFunction, Resources
@@ -19,76 +17,47 @@ from sparkvec.backends.shuffle import get_file_sizes
 from sparkvec.backends.spark import task_runner
 from sparkvec.backends.spark.executor import describe_executor
 from sparkvec.backends.spark.resources import ClusterConfig
-from sparkvec.backends.spark.session import (
-    EntryPoint,
-    get_active_session,
-    get_or_create_session,
-    ignore_pandas_warning,
-    is_connect_session,
-    start_spark,
-)
-from sparkvec.backends.spark.versions import check_spark_version
+from sparkvec.backends.spark.session import check_spark_version, get_active_session, start_spark
 from sparkvec.backends.worker_memory import check_worker_memory
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 from sparkvec.storage.uris import redact_secrets
 lazy from sparkvec.backends.spark.executor_pool import ExecutorPool
-lazy from sparkvec.backends.spark.jobs import RESULT_SCHEMA, collect_results, defer_interrupt, run_tasks
+lazy from sparkvec.backends.spark.jobs import DataFrameJobRunner, JobRunner
 
 TASKS_PER_SLOT = 4
 
 log = logging.getLogger(__name__)
 
 
-def _get_conf(spark: EntryPoint) -> Any:
-    with defer_interrupt():
-        return spark.getConf() if isinstance(spark, SparkContext) else spark.conf
-
-
-def _order_results[R](task_results: Sequence[Sequence[tuple[int, R]]]) -> list[R]:
-    """Each task returns (index, result) pairs. An error has the index −1, so it sorts first."""
-    results = sorted((pair for pairs in task_results for pair in pairs), key=lambda pair: pair[0])
-    if results and isinstance(results[0][1], SparkvecError):
-        raise results[0][1]
-    return [result for _, result in results]
-
-
 class SparkBackend:
     """Spark starts on first use. Create one with `connect_spark`."""
 
-    def __init__(self, start: Callable[[], EntryPoint]) -> None:
-        self._start = start
-        self._resource_profiles: dict[int, Any] = {}
+    def __init__(self, start_job_runner: Callable[[], JobRunner]) -> None:
+        self._start_job_runner = start_job_runner
         self.start_seconds = 0.0
 
     @cached_property
-    def _entry_point(self) -> EntryPoint:
-        ignore_pandas_warning()
+    def job_runner(self) -> JobRunner:
         start_time = time.perf_counter()
-        spark = self._start()
+        job_runner = self._start_job_runner()
         self.start_seconds = time.perf_counter() - start_time
-        master = _get_conf(spark).get("spark.master", None)
-        log.info("Backend: Spark, on %s", redact_secrets(master or "Spark Connect"))
-        check_spark_version(spark.version, "the session")
-        return spark
-
-    @cached_property
-    def spark(self) -> SparkSession:
-        return get_or_create_session(self._entry_point)
+        log.info("Backend: Spark, on %s", redact_secrets(job_runner.get_setting("spark.master") or "Spark Connect"))
+        check_spark_version(job_runner.get_version(), "the session")
+        return job_runner
 
     @cached_property
     def _config(self) -> ClusterConfig:
-        conf = _get_conf(self._entry_point)
-        return ClusterConfig(cache(defer_interrupt()(lambda name: conf.get(name, None))))
+        return ClusterConfig(cache(self.job_runner.get_setting))
 
     @cached_property
     def _pool(self) -> ExecutorPool:
-        return ExecutorPool(self._entry_point, self._config)
+        return ExecutorPool(self.job_runner, self._config)
 
     @cached_property
     def _is_local(self) -> bool:
         # A Connect server may be on another machine, whatever its master.
-        return self._config.has_local_master and not is_connect_session(self._entry_point)
+        return self._config.has_local_master and not self.job_runner.is_connect
 
     @cached_property
     def _local_resources(self) -> Resources:
@@ -130,9 +99,10 @@ class SparkBackend:
         return self
 
     def _count_tasks(self, call_count: int) -> int:
-        """A task costs Spark tens of milliseconds, so each makes several calls.
+        """The number of Spark tasks for `call_count` calls. A task costs tens of milliseconds.
 
-        A cluster gets extra tasks, to balance its load, and enough for the executors that may still start.
+        Each task therefore makes several calls. A cluster gets extra tasks, to balance its load, and enough for the
+        executors that may still start.
         """
         resources = self.resources
         if resources.is_local:
@@ -145,42 +115,34 @@ class SparkBackend:
     ) -> list[R]:
         if not task_arguments:
             return []
-        resources, task_count = self.resources, self._count_tasks(len(task_arguments))
+        resources = self.resources
+        task_count = self._count_tasks(len(task_arguments))
         core_count = min(thread_count, resources.cores_per_executor)  # Spark would wait indefinitely for more
-        profile = permit_count = None
-        if not resources.is_local and core_count > self._config.task_cpus:
-            if not self._config.has_dynamic_allocation:
-                profile = self._get_resource_profile(core_count)
-            else:
-                # Dynamic allocation would start separate executors for a profile. Without one, Spark spreads the
-                # tasks evenly over the executors, so first replace any that were released or lost since the last job.
-                permit_count = resources.cores_per_executor // core_count
-                if (executor_count := min(task_count, resources.executor_count)) > 1:
-                    self._request_executors(executor_count)
+        permit_count = None
+        if resources.is_local or core_count <= self._config.task_cpus:
+            core_count = 0
+        elif self._config.has_dynamic_allocation:
+            # Dynamic allocation would start separate executors for a resource profile, so permits reserve the cores.
+            permit_count = resources.cores_per_executor // core_count
+            core_count = 0
+            # Spark spreads the tasks evenly over the executors, so first replace any that were released or lost.
+            if (executor_count := min(task_count, resources.executor_count)) > 1:
+                self._request_executors(executor_count)
         calls = [pickle.dumps(arguments) for arguments in task_arguments]
         task = partial(task_runner.run_calls, pickle.dumps(function), calls, task_count, permit_count)
-        return _order_results(run_tasks(self._entry_point, task, task_count, profile))
-
-    def map_partitions[R](
-        self, function: PartitionFunction[R], dataframe: DataFrame, column_names: Sequence[str]
-    ) -> list[R]:
-        """Call `function` on each partition of `dataframe`, with its columns renamed to `column_names`."""
-        task = partial(task_runner.run_partition, function, column_names)
-        return _order_results(collect_results(lambda: dataframe.mapInArrow(task, RESULT_SCHEMA)))
+        return task_runner.order_results(self.job_runner.run_tasks(task, task_count, core_count))
 
     def sort_events[R](self, files: Sequence[StoragePath], function: PartitionFunction[R]) -> list[R]:
         return event_sort.sort_by_bucket(self, get_file_sizes(files), function)
-
-    def _get_resource_profile(self, core_count: int) -> Any:
-        if core_count not in self._resource_profiles:
-            with defer_interrupt():
-                requests = TaskResourceRequests().cpus(core_count)
-                self._resource_profiles[core_count] = ResourceProfileBuilder().require(requests).build
-        return self._resource_profiles[core_count]
 
 
 @contextmanager
 def connect_spark(spark: SparkSession | None = None, master: str | None = None) -> Iterator[SparkBackend]:
     """Use the given or active session, and leave it running; or else start Spark on `master`, and stop it."""
     with ExitStack() as stack:
-        yield SparkBackend(lambda: spark or get_active_session() or stack.enter_context(start_spark(master)))
+
+        def start_job_runner() -> JobRunner:
+            session = spark or get_active_session()
+            return DataFrameJobRunner(session) if session else stack.enter_context(start_spark(master))
+
+        yield SparkBackend(start_job_runner)

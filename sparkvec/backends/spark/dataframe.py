@@ -12,9 +12,9 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql.types import NullType
 
 from sparkvec.backends.protocol import PartitionFunction
-from sparkvec.backends.spark.backend import SparkBackend
-from sparkvec.backends.spark.jobs import run_action
+from sparkvec.backends.spark.jobs import DataFrameJobRunner, JobRunner
 from sparkvec.backends.spark.private_api import convert_spark_type
+from sparkvec.backends.spark.task_runner import order_results, run_partition
 from sparkvec.errors import SparkvecError
 
 # Converts Python rows to non-empty batches of the named columns, or of all columns.
@@ -26,11 +26,6 @@ def get_column(dataframe: DataFrame, name: str) -> Column:
     return dataframe[f"`{name.replace('`', '``')}`"]
 
 
-def convert_schema(dataframe: DataFrame) -> pa.Schema:
-    """A type that Arrow lacks becomes null."""
-    return pa.schema((field.name, convert_spark_type(field.dataType)) for field in dataframe.schema)
-
-
 def get_session(data: Any) -> SparkSession:
     """The session of a DataFrame or an RDD."""
     return data.sparkSession if isinstance(data, DataFrame) else SparkSession.builder.getOrCreate()
@@ -39,11 +34,11 @@ def get_session(data: Any) -> SparkSession:
 @dataclass(frozen=True)
 class SparkTable:
     dataframe: DataFrame
-    backend: SparkBackend
 
     @property
     def schema(self) -> pa.Schema:
-        return convert_schema(self.dataframe)
+        """A type that Arrow lacks becomes null."""
+        return pa.schema((field.name, convert_spark_type(field.dataType)) for field in self.dataframe.schema)
 
     def map_partitions[R](self, function: PartitionFunction[R], column_names: Sequence[str]) -> list[R]:
         for name in column_names:
@@ -52,7 +47,9 @@ class SparkTable:
                 raise SparkvecError(f"Column {name!r} has the unsupported type {data_type.simpleString()}. Cast it.")
         # mapInArrow parses column names, so the user's are replaced until the batches reach Python.
         columns = [get_column(self.dataframe, name).alias(f"c{index}") for index, name in enumerate(column_names)]
-        return self.backend.map_partitions(function, self.dataframe.select(*columns), column_names)
+        task = partial(run_partition, function, column_names)
+        job_runner = DataFrameJobRunner(self.dataframe.sparkSession)
+        return order_results(job_runner.map_batches(self.dataframe.select(*columns), task))
 
 
 def _read_first_schema(convert_rows: RowConverter, rows: Iterable[Any]) -> list[Any]:
@@ -77,20 +74,22 @@ class RddTable:
 
     rdd: RDD[Any]
     convert_rows: RowConverter
-    backend: SparkBackend
+    job_runner: JobRunner
 
     def _collect_results(self, action: Callable[[], list[Any]]) -> list[Any]:
-        results = run_action(self.backend.spark, action)
-        for error in (result for result in results if isinstance(result, SparkvecError)):
-            raise error
+        results = self.job_runner.run_action(action)
+        for result in results:
+            if isinstance(result, SparkvecError):
+                raise result
         return results
 
     @cached_property
     def schema(self) -> pa.Schema:
-        schemas = self.rdd.mapPartitions(partial(_read_first_schema, self.convert_rows))
-        for schema in self._collect_results(partial(schemas.take, 1)):
-            return schema
-        raise SparkvecError("The corpus is empty: the RDD has 0 rows and 0 tokens.")
+        schema_rdd = self.rdd.mapPartitions(partial(_read_first_schema, self.convert_rows))
+        schemas = self._collect_results(partial(schema_rdd.take, 1))
+        if not schemas:
+            raise SparkvecError("The corpus is empty: the RDD has 0 rows and 0 tokens.")
+        return schemas[0]
 
     def map_partitions[R](self, function: PartitionFunction[R], column_names: Sequence[str]) -> list[R]:
         task = partial(_process_rows, function, self.convert_rows, column_names)

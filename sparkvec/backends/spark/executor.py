@@ -53,13 +53,14 @@ def _read_executor_core_count() -> int | None:
 
 def describe_executor(storage_error: str | None = None) -> ExecutorInfo:
     host = socket.gethostname()
-    executor_id, core_count = f"{host}:{get_executor_directory()}", _read_executor_core_count()
+    executor_id = f"{host}:{get_executor_directory()}"
+    core_count = _read_executor_core_count()
     return ExecutorInfo(executor_id, host, core_count, get_core_count(), get_memory_bytes(), storage_error)
 
 
 @contextmanager
 def acquire_executor_permit(permit_count: int) -> Iterator[None]:
-    """Wait until fewer than `permit_count` other tasks of this executor hold a permit. A killed task releases its."""
+    """Wait until one of this executor's `permit_count` permits is free. A permit is a file lock, freed on exit."""
     for permit in cycle(range(permit_count)):
         with open(Path(get_executor_directory(), f"sparkvec-permit-{permit}"), "w") as lock:
             try:

@@ -8,16 +8,17 @@ from functools import partial
 
 from sparkvec.backends.spark import task_runner
 from sparkvec.backends.spark.executor import ExecutorInfo
-from sparkvec.backends.spark.jobs import run_tasks
+from sparkvec.backends.spark.jobs import JobRunner
 from sparkvec.backends.spark.resources import ClusterConfig
-from sparkvec.backends.spark.session import EntryPoint
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 
 FIRST_EXECUTOR_TIMEOUT_SETTING = "spark.sparkvec.executorTimeout"
 WARNING_INTERVAL_SECONDS = 60
 _INITIAL_PROBE_TASK_COUNT = 8
-_MIN_HOLD_SECONDS, _MAX_HOLD_SECONDS = 3, 12
+# While executors are requested, each probe task occupies its slot for a time that doubles between these bounds.
+_MIN_HOLD_SECONDS = 3
+_MAX_HOLD_SECONDS = 12
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +29,10 @@ class ExecutorPool:
     Spark gives each executor one task of a job before it gives any a second, so n tasks find up to n executors.
     """
 
-    def __init__(self, spark: EntryPoint, config: ClusterConfig) -> None:
+    def __init__(self, job_runner: JobRunner, config: ClusterConfig) -> None:
         config.check_schedulable()
-        self._spark, self._config = spark, config
+        self._job_runner = job_runner
+        self._config = config
         self.executors: list[ExecutorInfo] = []  # as of the last count
 
     def _report_waiting(self, elapsed_seconds: int) -> None:
@@ -46,7 +48,8 @@ class ExecutorPool:
 
     def _run_probe(self, task_count: int, directory: StoragePath | None = None, hold_seconds: float = 0) -> None:
         task = partial(task_runner.probe_executor, pickle.dumps(directory), time.time(), hold_seconds)
-        reports = run_tasks(self._spark, task, task_count, on_wait=None if hold_seconds else self._report_waiting)
+        reports = self._job_runner.run_tasks(task, task_count, on_wait=None if hold_seconds else self._report_waiting)
+        # Of one executor's reports the last is kept, so those with an error go last.
         reports.sort(key=lambda report: report.storage_error is not None)
         self.executors = list({report.executor_id: report for report in reports}.values())
 
@@ -70,13 +73,15 @@ class ExecutorPool:
         Dynamic allocation follows the number of pending tasks, so this keeps one pending for each missing slot.
         """
         self.count_executors()
-        config, hold_seconds, last_growth_time = self._config, _MIN_HOLD_SECONDS, time.monotonic()
+        config = self._config
         executor_count = min(executor_count, config.executor_limit or 0)  # without a limit, Spark took every worker
         if len(self.executors) >= executor_count:
             return
         log.info("Waiting for %d executors; %d are running", executor_count, len(self.executors))
         timeout_seconds = config.get_seconds("spark.scheduler.maxRegisteredResourcesWaitingTime", "30s", "ms")
         slot_count = executor_count * config.compute_resources(self.executors).worker_count
+        hold_seconds = _MIN_HOLD_SECONDS
+        last_growth_time = time.monotonic()
         while len(self.executors) < executor_count and time.monotonic() - last_growth_time < timeout_seconds:
             previous_count = len(self.executors)
             self._run_probe(math.ceil(slot_count / config.allocation_ratio), hold_seconds=hold_seconds)

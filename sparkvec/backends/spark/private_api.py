@@ -56,6 +56,12 @@ def detach_accumulator_server() -> None:
         threading.Thread(target=server.shutdown, daemon=True).start()
 
 
+def list_job_ids(context: SparkContext, tag: str) -> list[int]:
+    """The jobs with `tag`, whether running or ended. PySpark's `StatusTracker` lacks this method."""
+    java_context: Any = context._jsc
+    return list(java_context.sc().statusTracker().getJobIdsForTag(tag))
+
+
 def convert_spark_type(data_type: DataType) -> pa.DataType:
     """A type that Arrow lacks becomes null."""
     with suppress(PySparkTypeError):

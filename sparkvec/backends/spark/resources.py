@@ -35,7 +35,8 @@ class ClusterConfig:
         return int(match[1]) * _BYTES_PER_UNIT[match[2] or "m"]
 
     def get_seconds(self, name: str, default: str, default_unit: str = "s") -> float:
-        match = re.fullmatch(rf"(\d+)({'|'.join(_SECONDS_PER_UNIT)})?", text := self._get_text(name, default))
+        text = self._get_text(name, default)
+        match = re.fullmatch(rf"(\d+)({'|'.join(_SECONDS_PER_UNIT)})?", text)
         if match is None:
             raise SparkvecError(f"{name} = {text!r} is not a duration, such as 90s or 15min.")
         return int(match[1]) * _SECONDS_PER_UNIT[match[2] or default_unit]
@@ -79,14 +80,17 @@ class ClusterConfig:
             return int(match[1] or 1) if match else None
         if core_count := self._get_text("spark.executor.cores"):
             return int(core_count)
-        return self._local_cluster_size[1] if self._local_cluster_size else 1 if self._has_containers else None
+        if self._local_cluster_size:
+            return self._local_cluster_size[1]
+        return 1 if self._has_containers else None
 
     @cached_property
     def executor_limit(self) -> int | None:
         """The most executors that Spark would start for this application, or None if it takes every worker."""
-        limits, core_count = [], self.executor_core_count
         if self.has_local_master:
             return 1
+        limits = []
+        core_count = self.executor_core_count
         if self.has_dynamic_allocation:
             limits.append(int(self._get_text("spark.dynamicAllocation.maxExecutors") or DEFAULT_MAX_EXECUTOR_COUNT))
         elif self._has_containers:
@@ -94,7 +98,8 @@ class ClusterConfig:
         if core_count and not self._has_containers and (total_cores := self._get_text("spark.cores.max")):
             limits.append(int(total_cores) // core_count)
         if core_count and self._local_cluster_size:
-            limits.append(self._local_cluster_size[0] * (self._local_cluster_size[1] // core_count))
+            worker_count, cores_per_worker = self._local_cluster_size
+            limits.append(worker_count * (cores_per_worker // core_count))
         return min(*limits, MAX_EXECUTOR_COUNT) if limits else None
 
     @cached_property
@@ -115,14 +120,8 @@ class ClusterConfig:
 
     def describe_request(self) -> str:
         """The settings that decide whether the cluster manager can start an executor."""
-        names: tuple[str, ...] = (
-            "spark.executor.cores",
-            "spark.executor.memory",
-            MEMORY_SETTING,
-            "spark.task.cpus",
-            "spark.cores.max",
-        )
-        names += ("spark.executor.resource.gpu.amount",)
+        names = ["spark.executor.cores", "spark.executor.memory", MEMORY_SETTING, "spark.task.cpus", "spark.cores.max"]
+        names.append("spark.executor.resource.gpu.amount")
         values = [f"{name}={value}" for name in names if (value := self._get_text(name))]
         return ", ".join(values) or "Spark's default cores and memory"
 
@@ -148,12 +147,12 @@ class ClusterConfig:
         core_count = min(
             executor.core_count or self.executor_core_count or max(1, int(self.task_cpus)) for executor in executors
         )
-        memory_bytes, worker_count = self.python_memory_bytes, self.count_slots(core_count)
+        worker_count = self.count_slots(core_count)
+        memory_bytes = self.python_memory_bytes
         if memory_bytes is None:
             executors_per_host = max(Counter(executor.host for executor in executors).values())
-            memory_bytes = max(
-                0, host_memory_bytes // executors_per_host - self._get_bytes("spark.executor.memory", "1g")
-            )
+            heap_bytes = self._get_bytes("spark.executor.memory", "1g")
+            memory_bytes = max(0, host_memory_bytes // executors_per_host - heap_bytes)
         return Resources(
             is_local=False,
             slot_count=len(executors) * worker_count,

@@ -1,28 +1,49 @@
 """Finding the caller's Spark session, or starting and stopping Spark. This module imports PySpark lazily."""
 
 import atexit
+import importlib.util
 import os
+import re
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from importlib.machinery import PathFinder
 
 lazy from pyspark import SparkConf, SparkContext
 lazy from pyspark.errors import PySparkRuntimeError
 lazy from pyspark.sql import SparkSession
 
-lazy from sparkvec.backends.spark import private_api
+from sparkvec.errors import SparkvecError
+lazy from sparkvec.backends.spark import jobs, private_api
 lazy from sparkvec.backends.spark.jvm import build_start_error, start_jvm
 lazy from sparkvec.backends.spark.resources import ClusterConfig
-lazy from sparkvec.backends.spark.versions import check_pyspark_version
 
 type SparkSessionType = SparkSession
-type EntryPoint = SparkSession | SparkContext
 
+MIN_SPARK_VERSION = (4, 3)
 _DEFAULT_SETTINGS = frozendict({"spark.app.name": "sparkvec", "spark.ui.showConsoleProgress": "false"})
 _LOOPBACK_SETTINGS = frozendict(
     {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 )
+
+
+def check_spark_version(version: str, source: str) -> None:
+    """Raise `SparkvecError` if `version`, which `source` has, is below `MIN_SPARK_VERSION`."""
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < MIN_SPARK_VERSION:
+        min_version = ".".join(map(str, MIN_SPARK_VERSION))
+        raise SparkvecError(
+            f"sparkvec needs Spark {min_version} or later, but {source} is version {version}. "
+            "Use the spark-submit of sparkvec's own environment, with SPARK_HOME unset, or a newer cluster."
+        )
+
+
+def _check_pyspark_version() -> None:
+    """spark-submit puts its own PySpark first on the path. An old one may fail to import, so it is not imported."""
+    package = importlib.util.find_spec("pyspark")
+    if package and (spec := PathFinder.find_spec("version", package.submodule_search_locations)) and spec.loader:
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        check_spark_version(module.__version__, f"the PySpark at {package.origin}")
 
 
 def _has_submitted_jvm() -> bool:
@@ -35,18 +56,10 @@ def is_spark_submit() -> bool:
     return _has_submitted_jvm() or "SPARK_REMOTE" in os.environ
 
 
-def is_connect_session(spark: EntryPoint) -> bool:
-    return type(spark).__module__.startswith("pyspark.sql.connect")
-
-
-def get_or_create_session(spark: EntryPoint) -> SparkSession:
-    return SparkSession(spark) if isinstance(spark, SparkContext) else spark
-
-
 def get_active_session() -> SparkSession | None:
     """The session that the caller has created, if any."""
     if "pyspark" in sys.modules:
-        check_pyspark_version()
+        _check_pyspark_version()
         with suppress(PySparkRuntimeError):
             return SparkSession.active()
         if private_api.has_active_context():
@@ -65,67 +78,68 @@ def _set_default_variables(defaults: Mapping[str, str]) -> Iterator[None]:
             os.environ.pop(name, None)
 
 
-def _select_submitted_defaults(conf: SparkConf) -> dict[str, str]:
-    """The settings to add to those of spark-submit, which take precedence."""
+def _configure_submitted_jvm(stack: ExitStack) -> dict[str, str]:
+    """Return the settings to add to those of spark-submit, which take precedence."""
+    conf = private_api.read_submitted_conf()
     defaults = {**_DEFAULT_SETTINGS, "spark.log.level": "ERROR"}
     if conf.get("spark.master", "").startswith("local"):
         defaults |= _LOOPBACK_SETTINGS
+        stack.enter_context(_set_default_variables({"PYSPARK_PYTHON": sys.executable}))
     return {name: value for name, value in defaults.items() if not conf.contains(name)}
 
 
-def _stop_spark(spark: EntryPoint) -> None:
-    private_api.detach_accumulator_server()
-    if isinstance(spark, SparkContext):
-        spark = private_api.get_instantiated_session() or spark  # which would otherwise stay the active session
-    spark.stop()
+def _configure_own_jvm(master: str, stack: ExitStack) -> dict[str, str]:
+    """Start a JVM unless this process has one, and return the settings for `master`."""
+    settings = {**_DEFAULT_SETTINGS, "spark.master": master}
+    variables = {"PYSPARK_PYTHON": sys.executable}
+    if master.startswith("local"):
+        settings |= _LOOPBACK_SETTINGS
+        variables["SPARK_LOCAL_IP"] = "127.0.0.1"
+    stack.enter_context(_set_default_variables(variables))
+    if not private_api.has_jvm():
+        stack.enter_context(start_jvm(settings))
+    return settings
 
 
 @contextmanager
-def start_spark(master: str | None) -> Iterator[EntryPoint]:
-    """Start a session, or with a local master only a context, and stop it on exit.
+def _translate_start_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise build_start_error(getattr(error, "java_exception", None) or error) from None
 
-    A session and its first query take longer to start than a small corpus takes to train. A cluster needs one to sort
-    events, and its executors would keep two sets of Python workers if its other jobs used RDDs.
+
+def _start_job_runner(master: str | None, stack: ExitStack) -> jobs.JobRunner:
+    if (master or "").startswith("sc://") or "SPARK_REMOTE" in os.environ:
+        with _translate_start_errors():
+            return jobs.DataFrameJobRunner.start_session({"spark.remote": master} if master else {})
+    settings = _configure_submitted_jvm(stack) if is_spark_submit() else _configure_own_jvm(master or "local[*]", stack)
+    with _translate_start_errors():
+        conf = SparkConf().setAll(list(settings.items()))
+        if ClusterConfig(conf.get).has_local_master:
+            return jobs.RddJobRunner(SparkContext.getOrCreate(conf))
+        return jobs.DataFrameJobRunner.start_session(settings)
+
+
+@contextmanager
+def start_spark(master: str | None) -> Iterator[jobs.JobRunner]:
+    """Start a session, or with a local master only a context, and stop it on exit.
 
     Args:
         master: A master URL or an sc:// address. Default: local[*]. Under spark-submit, its own master applies.
     """
-    check_pyspark_version()
-    ignore_pandas_warning()
+    _check_pyspark_version()
     with ExitStack() as stack:
-        if is_connect := (master or "").startswith("sc://") or "SPARK_REMOTE" in os.environ:
-            settings = {"spark.remote": master} if master else {}
-        elif is_spark_submit():
-            conf = private_api.read_submitted_conf()
-            settings = _select_submitted_defaults(conf)
-            if conf.get("spark.master", "").startswith("local"):
-                stack.enter_context(_set_default_variables({"PYSPARK_PYTHON": sys.executable}))
-        else:
-            settings = {**_DEFAULT_SETTINGS, "spark.master": master or "local[*]"}
-            variables = {"PYSPARK_PYTHON": sys.executable}
-            if settings["spark.master"].startswith("local"):
-                settings |= _LOOPBACK_SETTINGS
-                variables["SPARK_LOCAL_IP"] = "127.0.0.1"
-            stack.enter_context(_set_default_variables(variables))
-            if not private_api.has_jvm():
-                stack.enter_context(start_jvm(settings))
-        try:
-            spark: EntryPoint
-            if not is_connect and ClusterConfig((conf := SparkConf().setAll([*settings.items()])).get).has_local_master:
-                spark = SparkContext.getOrCreate(conf)
-            else:
-                spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
-        except Exception as error:
-            raise build_start_error(getattr(error, "java_exception", None) or error) from None
-        stack.callback(_stop_spark, spark)
-        yield spark
+        job_runner = _start_job_runner(master, stack)
+        stack.callback(job_runner.stop_spark)
+        yield job_runner
 
 
 @contextmanager
 def create_session(master: str | None) -> Iterator[SparkSession]:
     """Like `start_spark`, but always with a session."""
-    with start_spark(master) as spark:
-        yield get_or_create_session(spark)
+    with start_spark(master) as job_runner:
+        yield job_runner.get_session()
 
 
 def start_cluster_mode_session() -> None:
@@ -136,13 +150,8 @@ def start_cluster_mode_session() -> None:
     """
     if not _has_submitted_jvm() or "SPARK_REMOTE" in os.environ:
         return
-    check_pyspark_version()
-    ignore_pandas_warning()
+    _check_pyspark_version()
     if not get_active_session() and private_api.read_submitted_conf().get("spark.submit.deployMode") == "cluster":
         stack = ExitStack()
         stack.enter_context(create_session(None))
         atexit.register(stack.close)
-
-
-def ignore_pandas_warning() -> None:
-    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)

@@ -3,9 +3,11 @@
 import gc
 import pickle
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cache
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +20,7 @@ from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath, generate_unique_path
 
 DRIVER_ACCESS_CHECK = "driver_access_check"
+_ERROR_INDEX = -1  # sorts before the index of every result
 
 
 @cache
@@ -55,7 +58,7 @@ def run_calls(
             for call_index in range(task_index, len(calls), task_count):
                 results.append((call_index, task(*pickle.loads(calls[call_index]))))
     except SparkvecError as error:
-        results.append((-1, error))
+        results.append((_ERROR_INDEX, error))
     _freeze_heap()
     release_memory()  # the worker stays alive between jobs
     return results
@@ -71,9 +74,17 @@ def run_partition(
         named_batches = (batch.rename_columns(list(column_names)) for batch in batches if batch.num_rows)
         result = (context.partitionId(), function(named_batches))
     except SparkvecError as error:
-        result = (-1, error)
+        result = (_ERROR_INDEX, error)
     release_memory()
     yield _serialize_result([result])
+
+
+def order_results(task_results: Iterable[list[tuple[int, Any]]]) -> list[Any]:
+    """On the driver, order the (index, result) pairs of all tasks, or raise an error that a task returned."""
+    results = [result for _, result in sorted(chain.from_iterable(task_results), key=itemgetter(0))]
+    if results and isinstance(results[0], SparkvecError):
+        raise results[0]
+    return results
 
 
 def probe_executor(pickled_directory: bytes, job_start_time: float, hold_seconds: float, _: int) -> ExecutorInfo:
