@@ -130,7 +130,8 @@ class SparkBackend:
                 self._request_executors(executor_count)
         calls = [pickle.dumps(arguments) for arguments in task_arguments]
         task = partial(task_runner.run_calls, pickle.dumps(function), calls, task_count, permit_count)
-        return task_runner.order_results(self.job_runner.run_tasks(task, task_count, core_count))
+        task_results = self.job_runner.run_tasks(task, task_count, core_count)
+        return [task_results[index % task_count][index // task_count] for index in range(len(calls))]
 
     def sort_events[R](self, files: Sequence[StoragePath], function: PartitionFunction[R]) -> list[R]:
         return event_sort.sort_by_bucket(self, get_file_sizes(files), function)

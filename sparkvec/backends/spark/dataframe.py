@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +13,7 @@ from pyspark.sql.types import NullType
 from sparkvec.backends.protocol import PartitionFunction
 from sparkvec.backends.spark.jobs import DataFrameJobRunner, JobRunner
 from sparkvec.backends.spark.private_api import convert_spark_type
-from sparkvec.backends.spark.task_runner import order_results, run_partition
+from sparkvec.backends.spark.task_runner import capture_error, run_partition
 from sparkvec.errors import SparkvecError
 
 # Converts Python rows to non-empty batches of the named columns, or of all columns.
@@ -47,25 +46,20 @@ class SparkTable:
                 raise SparkvecError(f"Column {name!r} has the unsupported type {data_type.simpleString()}. Cast it.")
         # mapInArrow parses column names, so the user's are replaced until the batches reach Python.
         columns = [get_column(self.dataframe, name).alias(f"c{index}") for index, name in enumerate(column_names)]
-        task = partial(run_partition, function, column_names)
+        task = partial(run_partition, function, list(column_names))
         job_runner = DataFrameJobRunner(self.dataframe.sparkSession)
-        return order_results(job_runner.map_batches(self.dataframe.select(*columns), task))
+        return job_runner.map_batches(self.dataframe.select(*columns), task)
 
 
 def _read_first_schema(convert_rows: RowConverter, rows: Iterable[Any]) -> list[Any]:
-    try:
-        return [batch.schema for batch in islice(convert_rows(rows, None), 1)]
-    except SparkvecError as error:
-        return [error]
+    schema = capture_error(lambda: next((batch.schema for batch in convert_rows(rows, None)), None))
+    return [] if schema is None else [schema]
 
 
 def _process_rows(
     function: PartitionFunction[Any], convert_rows: RowConverter, column_names: Sequence[str], rows: Iterable[Any]
 ) -> list[Any]:
-    try:
-        return [function(convert_rows(rows, column_names))]
-    except SparkvecError as error:  # a retry would not help
-        return [error]
+    return [capture_error(lambda: function(convert_rows(rows, column_names)))]
 
 
 @dataclass(frozen=True)
@@ -76,21 +70,14 @@ class RddTable:
     convert_rows: RowConverter
     job_runner: JobRunner
 
-    def _collect_results(self, action: Callable[[], list[Any]]) -> list[Any]:
-        results = self.job_runner.run_action(action)
-        for result in results:
-            if isinstance(result, SparkvecError):
-                raise result
-        return results
-
     @cached_property
     def schema(self) -> pa.Schema:
         schema_rdd = self.rdd.mapPartitions(partial(_read_first_schema, self.convert_rows))
-        schemas = self._collect_results(partial(schema_rdd.take, 1))
+        schemas = self.job_runner.collect_results(partial(schema_rdd.take, 1))
         if not schemas:
             raise SparkvecError("The corpus is empty: the RDD has 0 rows and 0 tokens.")
         return schemas[0]
 
     def map_partitions[R](self, function: PartitionFunction[R], column_names: Sequence[str]) -> list[R]:
         task = partial(_process_rows, function, self.convert_rows, column_names)
-        return self._collect_results(self.rdd.mapPartitions(task).collect)
+        return self.job_runner.collect_results(self.rdd.mapPartitions(task).collect)

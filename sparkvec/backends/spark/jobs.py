@@ -20,7 +20,8 @@ from pyspark.resource import ResourceProfile, ResourceProfileBuilder, TaskResour
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import BinaryType, StructField, StructType
 
-from sparkvec.backends.spark import private_api, task_runner
+from sparkvec.backends.spark import private_api
+from sparkvec.backends.spark.task_runner import capture_error, iter_result_batches
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.uris import redact_secrets
 
@@ -116,13 +117,16 @@ class JobRunner(ABC):
         """Wrap `target` so that, on another thread, it has this thread's job group and tags."""
         return target
 
-    def run_action[R](self, action: Callable[[], R], on_wait: WaitCallback | None = None) -> R:
-        """Run `action` on another thread, so that this one can receive Ctrl-C and cancel the job."""
+    def collect_results(self, action: Callable[[], list[Any]], on_wait: WaitCallback | None = None) -> list[Any]:
+        """Run `action` on another thread, so that this one can receive Ctrl-C and cancel the job.
+
+        `action` returns the tasks' results in partition order. The first error from `capture_error` is raised.
+        """
         tag = f"sparkvec-{uuid.uuid4().hex}"
         # On a classic session, `addTag` would make the session unserializable, which breaks MLlib's fitted classifiers.
         add_tag = self._context.addJobTag if self._context else self._spark.addTag
 
-        def run_tagged_action() -> R:
+        def run_tagged_action() -> list[Any]:
             add_tag(tag)
             return action()
 
@@ -137,7 +141,11 @@ class JobRunner(ABC):
             except BaseException:
                 self._cancel_action(tag, future)
                 raise
-            return future.result()
+            results = future.result()
+        for result in results:
+            if isinstance(result, SparkvecError):
+                raise result
+        return results
 
     def _cancel_action(self, tag: str, future: Future[Any]) -> None:
         """Cancel the jobs with `tag`, and wait for their tasks, which could recreate files that the caller deletes."""
@@ -178,9 +186,9 @@ class RddJobRunner(JobRunner):
         self, task: Callable[[int], R], task_count: int, core_count: int = 0, on_wait: WaitCallback | None = None
     ) -> list[R]:
         """A local master has no resource profiles, so `core_count` is ignored."""
-        return self.run_action(
-            lambda: list(self._spark.parallelize(range(task_count), task_count).map(task).collect()), on_wait
-        )
+        with defer_interrupt():
+            results = self._spark.parallelize(range(task_count), task_count).map(partial(capture_error, task))
+        return self.collect_results(results.collect, on_wait)
 
     def stop_spark(self) -> None:
         # If only the context were stopped, a session that was created on it would remain the active session.
@@ -217,7 +225,7 @@ class DataFrameJobRunner(JobRunner):
         with defer_interrupt():
             indices = self._create_range(task_count, numPartitions=task_count)
             profile = self._create_profile(core_count) if core_count else None
-        return self.map_batches(indices, partial(task_runner.iter_result_batches, task), profile, on_wait)
+        return self.map_batches(indices, partial(iter_result_batches, task), profile, on_wait)
 
     def map_batches(
         self,
@@ -229,7 +237,7 @@ class DataFrameJobRunner(JobRunner):
         """Call `function` on the batches of each partition. It yields pickled results, with `RESULT_SCHEMA`."""
         with defer_interrupt():
             job = dataframe.mapInArrow(function, RESULT_SCHEMA, profile=profile)
-        return [pickle.loads(row[0]) for row in self.run_action(job.collect, on_wait)]
+        return self.collect_results(lambda: [pickle.loads(row[0]) for row in job.collect()], on_wait)
 
 
 def _create_resource_profile(core_count: int) -> ResourceProfile:
