@@ -29,9 +29,7 @@ class Tokens(NamedTuple):
 
 
 def is_text(data_type: pa.DataType) -> bool:
-    return bool(
-        pa.types.is_string(data_type) or pa.types.is_large_string(data_type) or pa.types.is_string_view(data_type)
-    )
+    return data_type in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _compute_offsets(lists: pa.Array) -> NDArray[np.int64]:
@@ -41,8 +39,8 @@ def _compute_offsets(lists: pa.Array) -> NDArray[np.int64]:
 
 
 def _encode_lists(lists: pa.Array) -> Tokens:
-    tokens, offsets = lists.flatten(), _compute_offsets(lists)
-    words, ids = encode_tokens(tokens)
+    offsets = _compute_offsets(lists)
+    words, ids = encode_tokens(lists.flatten())
     words = words.cast(pa.large_string() if is_text(words.type) else pa.int64())
     is_token = words.is_valid()
     if is_text(words.type):
@@ -52,24 +50,16 @@ def _encode_lists(lists: pa.Array) -> Tokens:
         ids = np.where(token_mask, np.cumsum(token_mask) - 1, -1).astype(np.int32).take(ids)
         is_kept = ids >= 0
         offsets -= np.searchsorted(np.flatnonzero(~is_kept), offsets)
-        words, ids = words.filter(is_token), ids[is_kept]
+        words = words.filter(is_token)
+        ids = ids[is_kept]
     return Tokens(words, ids, offsets)
 
 
-def _expand_tokens(tokens: Tokens, word_lists: pa.Array) -> Tokens:
-    """Replace each occurrence of `tokens.words[i]` by the tokens in `word_lists[i]`."""
-    words, ids, offsets = _encode_lists(word_lists)
-    expanded = pa.LargeListArray.from_arrays(to_arrow(offsets), to_arrow(ids)).take(to_arrow(tokens.ids))
-    return Tokens(words, to_numpy(expanded.flatten()), _compute_offsets(expanded)[tokens.offsets])
-
-
-def _split_text(rows: pa.Array) -> Tokens:
-    if not is_kernel_input(rows):
-        return _encode_lists(pc.utf8_split_whitespace(rows))
-    # The kernel splits only at spaces. Arrow finds other whitespace in the distinct strings between them.
-    segments = Tokens(*encode_keys(rows, splits_at_spaces=True))
-    word_lists = pc.utf8_split_whitespace(segments.words)
-    return segments if len(word_lists.values) == len(word_lists) else _expand_tokens(segments, word_lists)
+def _expand_tokens(tokens: Tokens, replacements: Tokens) -> Tokens:
+    """Replace each occurrence of `tokens.words[i]` by the tokens in row i of `replacements`."""
+    id_lists = pa.LargeListArray.from_arrays(to_arrow(replacements.offsets), to_arrow(replacements.ids))
+    expanded = id_lists.take(to_arrow(tokens.ids))
+    return Tokens(replacements.words, to_numpy(expanded.flatten()), _compute_offsets(expanded)[tokens.offsets])
 
 
 @dataclass(frozen=True)
@@ -81,9 +71,8 @@ class Tokenizer:
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any], phrase_table: pa.Table | None = None) -> Self:
-        return cls(
-            **{name: settings[name] for name in cls.__dataclass_fields__ if name in settings}, phrase_table=phrase_table
-        )
+        options = {name: settings[name] for name in cls.__dataclass_fields__ if name in settings}
+        return cls(**options, phrase_table=phrase_table)
 
     def __call__(self, rows: pa.Array) -> Tokens:
         """Tokenize a column of text, or of arrays whose elements are not split at spaces."""
@@ -98,11 +87,23 @@ class Tokenizer:
     def _split_words(self, rows: pa.Array) -> Tokens:
         if pa.types.is_dictionary(rows.type) or pa.types.is_string_view(rows.type):
             rows = rows.cast(pa.large_string())
-        tokens = _split_text(rows) if is_text(rows.type) else _encode_lists(rows)
+        if not is_text(rows.type):
+            return self._apply_rules(_encode_lists(rows))
+        if not is_kernel_input(rows):
+            return self._apply_rules(_encode_lists(pc.utf8_split_whitespace(rows)))
+        # The kernel splits only at spaces. Arrow finds other whitespace in the distinct segments between them.
+        segments = Tokens(*encode_keys(rows, splits_at_spaces=True))
+        word_lists = pc.utf8_split_whitespace(segments.words)
+        if len(word_lists.values) == len(word_lists):
+            return self._apply_rules(segments)
+        # The rules are applied to the distinct segments first, so that the partition's ids are expanded only once.
+        return _expand_tokens(segments, self._apply_rules(_encode_lists(word_lists)))
+
+    def _apply_rules(self, tokens: Tokens) -> Tokens:
         if not is_text(tokens.words.type) or (self.tokenizer == "whitespace" and not self.lowercase):
             return tokens
         # Only the distinct tokens pass through the slow string functions. Each becomes zero or more words.
-        return _expand_tokens(tokens, self._normalize_tokens(tokens.words))
+        return _expand_tokens(tokens, _encode_lists(self._normalize_tokens(tokens.words)))
 
     def normalize(self, word: str) -> str:
         """The form of `word` in a model trained with these settings, if it stays a single token."""
