@@ -18,8 +18,10 @@ class TokenizedPartition(NamedTuple):
     weights_file: StoragePath | None = None  # of the rows, in a table of counts
     has_integer_words: bool = False
     sequence_count: int = 0  # sequence ends that directly follow a token
-    # Whether the first and the last id is a token, or None without ids. A line of text may span partitions.
-    boundary_tokens: tuple[bool, bool] | None = None
+    # A line of text may span partitions. Each id is a token or a sequence end.
+    has_ids: bool = False
+    starts_with_token: bool = False
+    ends_with_token: bool = False
 
 
 @dataclass
@@ -44,12 +46,14 @@ class ScanResult:
 
     def count_empty_rows(self) -> Self:
         """Where each row is a sequence, record those that gave no token as skipped."""
-        sequence_count, follows_token = 0, False
+        sequence_count = 0
+        follows_token = False
         for partition in self.partitions:
-            if partition.boundary_tokens:
-                starts_with_token, ends_with_token = partition.boundary_tokens
-                sequence_count += partition.sequence_count + (follows_token and not starts_with_token)
-                follows_token = ends_with_token
+            if partition.has_ids:
+                sequence_count += partition.sequence_count
+                if follows_token and not partition.starts_with_token:  # its first id ends an earlier sequence
+                    sequence_count += 1
+                follows_token = partition.ends_with_token
         self.skipped["empty"] += self.row_count - self.skipped.total() - sequence_count
         return self
 

@@ -22,7 +22,7 @@ from sparkvec.corpus.readers.text_reader import FileSplit, TextDecoder, read_tex
 from sparkvec.corpus.tokenizer import Tokenizer, is_text
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import to_arrow, to_strings
-from sparkvec.numerics.layout import END_OF_SEQUENCE_ID, Int32Array
+from sparkvec.numerics.layout import END_OF_SEQUENCE_ID, Float32Array, Int32Array
 from sparkvec.storage.array_file import ArrayFileReader, write_arrays
 from sparkvec.storage.paths import StoragePath
 from sparkvec.storage.table_file import read_table, write_batches
@@ -35,6 +35,7 @@ TEXT_BATCH_BYTES = 1 << 22
 class SequenceChunk(NamedTuple):
     rows: pa.Array
     is_row_continued: bool = False  # whether the next chunk's first row continues the last of `rows`
+    weights: Float32Array | None = None  # of the rows, in a table of counts
 
 
 def compute_partition_checksum(partition: TokenizedPartition) -> str:
@@ -43,7 +44,7 @@ def compute_partition_checksum(partition: TokenizedPartition) -> str:
 
 
 def write_counts(directory: StoragePath, words: pa.Array, counts: pa.Array) -> StoragePath:
-    """Write a file that `Backend.sum_counts` can read."""
+    """Write a file that `Dictionaries` can read."""
     table = pa.Table.from_arrays([words, counts], ["word", "count"])
     return write_batches(directory, table.schema, table.to_batches())
 
@@ -68,7 +69,9 @@ def write_token_ids(words: pa.Array, token_ids: Int32Array, directory: StoragePa
         len(words),
         has_integer_words=not is_text(words.type),
         sequence_count=int(np.count_nonzero(np.diff(end_positions, prepend=-1) > 1)),
-        boundary_tokens=tuple((token_ids[[0, -1]] != END_OF_SEQUENCE_ID).tolist()) if len(token_ids) else None,
+        has_ids=len(token_ids) > 0,
+        starts_with_token=bool(np.any(token_ids[:1] != END_OF_SEQUENCE_ID)),
+        ends_with_token=bool(np.any(token_ids[-1:] != END_OF_SEQUENCE_ID)),
     )
 
 
@@ -86,33 +89,39 @@ def _take_rows(chunks: list[SequenceChunk]) -> pa.Array:
     return rows
 
 
-def write_partition(chunks: list[SequenceChunk], tokenizer: Tokenizer, directory: StoragePath) -> TokenizedPartition:
-    """This empties `chunks`."""
+def _write_partition(chunks: list[SequenceChunk], tokenizer: Tokenizer, directory: StoragePath) -> TokenizedPartition:
+    """Tokenize `chunks` as one partition, and empty that list."""
     last_row_indices = np.cumsum([len(chunk.rows) for chunk in chunks]) - 1
     continued_row_indices = last_row_indices[[chunk.is_row_continued for chunk in chunks]]
+    weights = [chunk.weights for chunk in chunks if chunk.weights is not None]
+    weights_file = write_arrays(directory, {"weights": np.concatenate(weights)}) if weights else None
     words, ids, offsets = tokenizer(_take_rows(chunks))
     ids = np.insert(ids, np.delete(offsets[1:], continued_row_indices), END_OF_SEQUENCE_ID)
-    return write_token_ids(words, ids, directory)
+    return write_token_ids(words, ids, directory)._replace(weights_file=weights_file)
 
 
 def write_partitions(
-    chunks: Iterable[SequenceChunk], tokenizer: Tokenizer, directory: StoragePath
+    chunks: Iterable[SequenceChunk], tokenizer: Tokenizer, directory: StoragePath, min_bytes: int | None = None
 ) -> list[TokenizedPartition]:
+    """A partition ends once it has `min_bytes` of rows (default: `PARTITION_BYTES`), or where their type changes."""
+    min_bytes = min_bytes or PARTITION_BYTES
     partitions: list[TokenizedPartition] = []
     pending_chunks: list[SequenceChunk] = []
     pending_bytes = 0
     for chunk in chunks:
         raise_if_cancelled()
-        if pending_bytes >= PARTITION_BYTES or (pending_chunks and chunk.rows.type != pending_chunks[0].rows.type):
-            partitions.append(write_partition(pending_chunks, tokenizer, directory))
+        if pending_bytes >= min_bytes or (pending_chunks and chunk.rows.type != pending_chunks[0].rows.type):
+            partitions.append(_write_partition(pending_chunks, tokenizer, directory))
             pending_bytes = 0
         pending_chunks.append(chunk)
         pending_bytes += chunk.rows.nbytes
-    return [*partitions, write_partition(pending_chunks, tokenizer, directory)] if pending_chunks else partitions
+    if pending_chunks:
+        partitions.append(_write_partition(pending_chunks, tokenizer, directory))
+    return partitions
 
 
 def run_scan_task[A, R](job_directory: StoragePath, task: Callable[[A], R], argument: A) -> R:
-    """Once any task has rejected the input, the later ones, and any retry, raise its error instead of reading on."""
+    """Once any task has rejected the input, the later ones, and any retry, raise its error without reading."""
     error_file = job_directory / "input_error.txt"
     with suppress(OSError):
         raise SparkvecError(error_file.read_bytes().decode())
@@ -125,14 +134,16 @@ def run_scan_task[A, R](job_directory: StoragePath, task: Callable[[A], R], argu
 
 
 def _reject_structured_text(data: bytes, file: StoragePath) -> None:
-    line = data[:1024].lstrip()[:1] in (b"{", b"[") and data.lstrip().partition(b"\n")[0].decode()
-    if line and is_quoted_list(line):
+    if not data[:1024].lstrip().startswith((b"{", b"[")):
+        return
+    line = data.lstrip().partition(b"\n")[0].decode()
+    if is_quoted_list(line):
         raise SparkvecError(
             f"{file} holds a printed list on each line. Set --input-format csv --no-header --delimiter '\\t' to read "
             "the lists, or --input-format text to read it as prose."
         )
     with suppress(ValueError, RecursionError):
-        if line and line.startswith("{") and json.loads(line):
+        if line.startswith("{") and json.loads(line):
             raise SparkvecError(
                 f"{file} holds JSON Lines. Set --input-format jsonl, or --input-format text to read it as prose."
             )
@@ -151,7 +162,7 @@ def count_text(
         for split in splits:
             chunks = map(str.encode, read_text(split, decoder, result))
             for index, data in enumerate(map(b"".join, batch_by_size(chunks, len, TEXT_BATCH_BYTES))):
-                if is_format_inferred and index == split.start == 0:
+                if is_format_inferred and index == 0 and split.start == 0:
                     _reject_structured_text(data, split.file)
                 lines = pc.split_pattern(to_strings([data]), "\n").flatten()
                 result.row_count += len(lines) - 1
@@ -176,7 +187,8 @@ def count_sequences(tokenizer: Tokenizer, job_directory: StoragePath, batches: I
             [name] = batch.schema.names
             try:
                 rows = convert_sequences(batch.column(0), name)
-                rows = parse_list_literals(rows, name) if rows is not None and is_text(rows.type) else rows
+                if rows is not None and is_text(rows.type):
+                    rows = parse_list_literals(rows, name)
             except SparkvecError as error:
                 raise SparkvecError(f"{get_location(batch, 'The corpus')}: {error}") from None
             if rows is not None:

@@ -23,16 +23,21 @@ def _read_complete_sequences(
     partitions: Sequence[TokenizedPartition], is_continuation: bool
 ) -> tuple[pa.Array, Int32Array]:
     """The sequences that start in `partitions[0]`. The other partitions hold the rest of its last sequence."""
-    dictionaries, id_arrays, word_count = [], [], 0
+    dictionaries = []
+    id_arrays = []
+    word_count = 0
     for index, partition in enumerate(partitions):
         words, token_ids = read_token_ids(partition)
         first_end = np.append(token_ids == END_OF_SEQUENCE_ID, True).argmax()
-        token_ids = token_ids[:first_end] if index else token_ids[first_end if is_continuation else 0 :]
+        if index > 0:
+            token_ids = token_ids[:first_end]
+        elif is_continuation:
+            token_ids = token_ids[first_end:]
         id_arrays.append(np.where(token_ids >= 0, token_ids + word_count, END_OF_SEQUENCE_ID))
         dictionaries.append(words)
         word_count += len(words)
     words, ids = encode_tokens(pa.concat_arrays(dictionaries))
-    id_map = np.append(ids, np.int32(END_OF_SEQUENCE_ID))  # which that id indexes
+    id_map = np.append(ids, np.int32(END_OF_SEQUENCE_ID))  # END_OF_SEQUENCE_ID is −1, so it indexes this entry
     return words, id_map[np.concatenate([*id_arrays, [END_OF_SEQUENCE_ID]])]
 
 
@@ -67,15 +72,14 @@ def _group_by_sequence_start(partitions: Sequence[TokenizedPartition]) -> list[t
     groups: list[tuple[list[TokenizedPartition], bool]] = []
     open_group: list[TokenizedPartition] | None = None  # whose last sequence has not ended yet
     for partition in partitions:
-        if not partition.boundary_tokens:
+        if not partition.has_ids:
             continue
-        starts_with_token, ends_with_token = partition.boundary_tokens
         if open_group:
             open_group.append(partition)
-            if starts_with_token and not partition.sequence_count:  # it lies inside that sequence
+            if partition.starts_with_token and not partition.sequence_count:  # it lies inside that sequence
                 continue
         groups.append(([partition], bool(open_group)))
-        open_group = groups[-1][0] if ends_with_token else None
+        open_group = groups[-1][0] if partition.ends_with_token else None
     return groups
 
 
@@ -89,9 +93,8 @@ def split_holdout(
     """The partitions without each sequence's last `holdout_count` items, and the files of sequences to evaluate."""
     token_count = sum(partition.token_count for partition in partitions)
     task = partial(split_partition, holdout_count, MAX_SAVED_TOKENS / token_count, job_directory, holdout_directory)
-    results = backend.map_tasks(
-        task, [(index, *group) for index, group in enumerate(_group_by_sequence_start(partitions))]
-    )
+    groups = _group_by_sequence_start(partitions)
+    results = backend.map_tasks(task, [(index, *group) for index, group in enumerate(groups)])
     if not any(partition.token_count for partition, _ in results):
         raise SparkvecError(f"--holdout {holdout_count} leaves nothing to train on: no sequence is longer than that.")
     return [partition for partition, _ in results], [file for _, file in results]

@@ -24,7 +24,8 @@ lazy from sparkvec.corpus.sources.tables import FileTable
 def _scan_events(
     table: DistributedTable, names: list[str], settings: CorpusSettings, backend: Backend, job_directory: StoragePath
 ) -> ScanResult:
-    time_name, key_names = (names[-1], names[1:-1]) if settings.order_by else (None, names[1:])
+    time_name = names[-1] if settings.order_by else None
+    key_names = names[1:-1] if settings.order_by else names[1:]
     columns = event_tasks.EventColumns(names[0], key_names, time_name, settings.time_format)
     event_directory = generate_unique_path(job_directory)
     write_task = partial(run_scan_task, job_directory, partial(event_tasks.write_events, columns, event_directory))
@@ -33,17 +34,17 @@ def _scan_events(
     # Without a time column, each task has numbered its own rows from 0.
     offsets = accumulate((0 if time_name else rows.row_count for _, rows in outputs), initial=0)
     files = [(file, offset) for (task_files, _), offset in zip(outputs, offsets, strict=False) for file in task_files]
-    if files:
-        event_format = event_tasks.find_common_format([file.format for file, _ in files])
-        paths = [file.path for file, _ in files]
-        if any(file.format != event_format or offset for file, offset in files):
-            paths = backend.map_tasks(partial(event_tasks.convert_event_file, event_format), files)
-        tokenizer, ticks_per_second = Tokenizer.from_settings(settings.model_dump()), event_format.ticks_per_second
-        task = partial(
-            event_tasks.count_sorted_events, tokenizer, settings.session_gap, ticks_per_second, job_directory
-        )
-        result.partitions = [*chain(*backend.sort_events(paths, task))]
-        event_directory.delete()
+    if not files:
+        return result
+    event_format = event_tasks.find_common_format([file.format for file, _ in files])
+    paths = [file.path for file, _ in files]
+    if any(file.format != event_format or offset for file, offset in files):
+        paths = backend.map_tasks(partial(event_tasks.convert_event_file, event_format), files)
+    tokenizer = Tokenizer.from_settings(settings.model_dump())
+    ticks_per_second = event_format.ticks_per_second
+    task = partial(event_tasks.count_sorted_events, tokenizer, settings.session_gap, ticks_per_second, job_directory)
+    result.partitions = [*chain(*backend.sort_events(paths, task))]
+    event_directory.delete()
     return result
 
 
@@ -68,9 +69,8 @@ def scan_table(
         task = partial(count_sequences, Tokenizer.from_settings(settings.model_dump()), job_directory)
     result = ScanResult.concatenate(table.map_partitions(partial(run_scan_task, job_directory, task), names))
     result.count_empty_rows()
-    result.partitions = [
-        partition for partition in result.partitions if partition.token_count
-    ]  # their type is arbitrary
+    # A partition without tokens has an arbitrary word type, which must not decide that of the corpus.
+    result.partitions = [partition for partition in result.partitions if partition.token_count]
     return unify_word_types(result, backend)
 
 
@@ -88,12 +88,9 @@ def scan_files(
             f"{source.split_groups[0][0].file} is read as plain text, which has no columns. Set --input-format, or "
             "use the suffix .parquet, .jsonl or .csv."
         )
-    decoder, tokenizer = (
-        TextDecoder(settings.encoding, settings.encoding_errors),
-        Tokenizer.from_settings(settings.model_dump()),
-    )
-    task = partial(count_text, decoder, settings.input_format == "auto", tokenizer, job_directory)
-    results = backend.map_tasks(
-        partial(run_scan_task, job_directory, task), [(splits,) for splits in source.split_groups]
-    )
+    decoder = TextDecoder(settings.encoding, settings.encoding_errors)
+    tokenizer = Tokenizer.from_settings(settings.model_dump())
+    count_task = partial(count_text, decoder, settings.input_format == "auto", tokenizer, job_directory)
+    task = partial(run_scan_task, job_directory, count_task)
+    results = backend.map_tasks(task, [(splits,) for splits in source.split_groups])
     return ScanResult.concatenate(results).count_empty_rows()

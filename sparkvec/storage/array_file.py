@@ -17,11 +17,11 @@ from sparkvec.storage.paths import StoragePath, generate_unique_path
 
 type NamedArrays = Mapping[str, NDArray[Any]] | Iterable[tuple[str, NDArray[Any]]]
 
-_READ_PIECE_BYTES = 16 << 20
+_READ_CHUNK_BYTES = 16 << 20
 _MAX_WRITE_BYTES = 64 << 20  # a remote client copies each buffer that it is given
 
 
-def _iter_row_blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+def _iter_row_chunks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """Slices of about `_MAX_WRITE_BYTES`, so that an array that reads its rows on demand is never held whole."""
     if array.nbytes <= _MAX_WRITE_BYTES:
         return iter([array])
@@ -31,12 +31,14 @@ def _iter_row_blocks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 def write_arrays(directory: StoragePath, arrays: NamedArrays) -> StoragePath:
     """Write `arrays` to a new file in `directory`. An iterator of pairs is written as it is produced."""
-    path, index, offset = generate_unique_path(directory), {}, 0
+    path = generate_unique_path(directory)
+    index = {}
+    offset = 0
     with path.open_output_stream() as file:
         for name, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
             index[name] = (array.dtype.str, array.shape, offset)
-            for block in _iter_row_blocks(array):
-                file.write(np.ascontiguousarray(block).reshape(-1).view(np.uint8))
+            for chunk in _iter_row_chunks(array):
+                file.write(np.ascontiguousarray(chunk).reshape(-1).view(np.uint8))
             offset += array.nbytes
         footer = json.dumps(index).encode()
         file.write(footer + len(footer).to_bytes(8, "little"))
@@ -46,7 +48,8 @@ def write_arrays(directory: StoragePath, arrays: NamedArrays) -> StoragePath:
 class ArrayFileReader:
     def __init__(self, path: StoragePath, format_1_names: Sequence[str] | str = "{}") -> None:
         """`format_1_names` names the arrays of a format 1 file by position: a sequence, or a format string."""
-        self._path, self._file = path, path.open_input_file()
+        self._path = path
+        self._file = path.open_input_file()
         footer_end = self._file.size() - 8
         footer_size = int.from_bytes(self._file.read_at(8, max(footer_end, 0)), "little")
         try:
@@ -60,7 +63,7 @@ class ArrayFileReader:
             if isinstance(format_1_names, str):
                 format_1_names = [format_1_names.format(position) for position in range(len(index))]
             index = dict(zip(format_1_names, index, strict=True))
-        self._index: dict[str, Any] = index
+        self._index: dict[str, tuple[str, Sequence[int], int]] = index  # dtype, shape and offset
 
     def __enter__(self) -> Self:
         return self
@@ -86,16 +89,18 @@ class ArrayFileReader:
         return array
 
     def read_rows(self, name: str, ids: NDArray[np.integer[Any]]) -> NDArray[Any]:
-        """Read the rows `ids`, which are strictly ascending, in bounded pieces."""
+        """Read the rows `ids`, which are strictly ascending, in bounded chunks."""
         dtype, shape, _ = self._index[name]
         if len(ids) == shape[0]:
             return self.read_array(name)
-        array, start = np.empty((len(ids), *shape[1:]), dtype), 0
-        piece_row_count = max(1, _READ_PIECE_BYTES // (math.prod(shape[1:]) * array.itemsize))
+        array = np.empty((len(ids), *shape[1:]), dtype)
+        start = 0
+        chunk_row_count = max(1, _READ_CHUNK_BYTES // (math.prod(shape[1:]) * array.itemsize))
         while start < len(ids):
-            stop = int(ids.searchsorted(int(ids[start]) + piece_row_count))
-            piece = self.read_array(name, slice(int(ids[start]), int(ids[stop - 1]) + 1))
-            array[start:stop], start = piece[ids[start:stop] - ids[start]], stop
+            stop = int(ids.searchsorted(int(ids[start]) + chunk_row_count))
+            chunk = self.read_array(name, slice(int(ids[start]), int(ids[stop - 1]) + 1))
+            array[start:stop] = chunk[ids[start:stop] - ids[start]]
+            start = stop
         return array
 
     def map_array(self, name: str) -> NDArray[Any]:

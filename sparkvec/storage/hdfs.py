@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Buffer, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Self
 
 import hdfs_native
@@ -32,19 +33,24 @@ def _translate_errors(path: str) -> Iterator[None]:
 
 
 def _convert_status(path: str, status: hdfs_native.FileStatus) -> arrow_fs.FileInfo:
-    file_type, size = (arrow_fs.FileType.Directory, None) if status.isdir else (arrow_fs.FileType.File, status.length)
+    file_type = arrow_fs.FileType.Directory if status.isdir else arrow_fs.FileType.File
+    size = None if status.isdir else status.length
     return arrow_fs.FileInfo(path, file_type, mtime_ns=status.modification_time * 10**6, size=size)
 
 
+@dataclass
 class _InputFile:
-    def __init__(self, path: str, reader: hdfs_native.FileReader) -> None:
-        self._path, self._reader, self._position, self.closed = path, reader, 0, False
+    _path: str
+    _reader: hdfs_native.FileReader
+    _position: int = 0
+    closed: bool = False
 
     def tell(self) -> int:
         return self._position
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
-        self._position = offset + (0, self._position, self._reader.size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._reader.size}
+        self._position = origins[whence] + offset
 
     def read(self, size: int) -> bytes:
         size = min(size, self._reader.size - self._position)  # `read_range` panics past the end
@@ -57,9 +63,11 @@ class _InputFile:
         self.closed = True
 
 
+@dataclass
 class _OutputFile:
-    def __init__(self, path: str, writer: hdfs_native.FileWriter) -> None:
-        self._path, self._writer, self.closed = path, writer, False
+    _path: str
+    _writer: hdfs_native.FileWriter
+    closed: bool = False
 
     def write(self, data: Buffer) -> int:
         with _translate_errors(self._path):

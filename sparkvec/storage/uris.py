@@ -57,7 +57,8 @@ def _connect(root_uri: str, _environment: frozenset[tuple[str, str]]) -> tuple[a
     if root_uri.startswith(_HADOOP_SCHEMES) and not _uses_libhdfs():
         if "?" in root_uri or "@" in root_uri:
             raise ValueError("only libhdfs takes a user or options in the URI; set ARROW_LIBHDFS_DIR to use it")
-        fs, path = arrow_fs.PyFileSystem(HdfsHandler(root_uri.removesuffix("/"))), "/"
+        fs = arrow_fs.PyFileSystem(HdfsHandler(root_uri.removesuffix("/")))
+        path = "/"
     else:
         fs, path = arrow_fs.FileSystem.from_uri(re.sub(r"^hdfs:///", "hdfs://default:0/", root_uri))
     _file_systems[pickle.dumps(fs)] = fs
@@ -69,7 +70,8 @@ def _resolve_remote_uri(scheme: str, remainder: str) -> Location:
     authority_pattern = r"[^/@:]*:[^@]*@[^/]*|[^/]*" if scheme == "s3" else "[^/]*"  # an S3 secret may contain `/`
     match = re.fullmatch(rf"(?://({authority_pattern}))?(.*)", remainder, re.DOTALL)
     assert match
-    authority, path = match[1] or "", unquote(match[2]).rstrip("/")
+    authority = match[1] or ""
+    path = unquote(match[2]).rstrip("/")
     host = authority.rpartition("@")[2]
     if not host and scheme not in _HADOOP_SCHEMES:
         raise ValueError(f"it names no bucket or account after {scheme}://")

@@ -14,9 +14,10 @@ from sparkvec.storage.paths import StoragePath, generate_unique_path
 from tests.storage.file_systems import FlatAzureHandler, S3Handler, create_remote_path
 
 HANDLERS = {"simulated-s3": S3Handler, "simulated-azure": FlatAzureHandler}
+REAL_STORAGE = ["real"] if "SPARKVEC_TEST_STORAGE" in os.environ else []
 
 
-@pytest.fixture(params=["local", *HANDLERS, *["real"] * ("SPARKVEC_TEST_STORAGE" in os.environ)])
+@pytest.fixture(params=["local", *HANDLERS, *REAL_STORAGE])
 def directory(request, tmp_path, monkeypatch):
     if request.param == "real":
         return generate_unique_path(StoragePath.from_uri(os.environ["SPARKVEC_TEST_STORAGE"]), " č[0]?")

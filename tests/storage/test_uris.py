@@ -52,9 +52,11 @@ def test_from_uri_reads_default_namenode_from_hadoop_configuration(uri, tmp_path
 
 @pytest.mark.parametrize("has_extra", [True, False])
 def test_from_uri_uses_libhdfs_on_request_or_without_extra(tmp_path, monkeypatch, has_extra):
-    for name in ("HADOOP_HOME", "JAVA_HOME", *["ARROW_LIBHDFS_DIR"] * has_extra):
+    for name in ("HADOOP_HOME", "JAVA_HOME"):
         monkeypatch.setenv(name, str(tmp_path))
-    if not has_extra:
+    if has_extra:
+        monkeypatch.setenv("ARROW_LIBHDFS_DIR", str(tmp_path))
+    else:
         monkeypatch.setitem(sys.modules, "hdfs_native", None)
     with pytest.raises(SparkvecError, match=r"(?s)to load lib.*Install hdfs-native"):
         StoragePath.from_uri("hdfs://127.0.0.1:9/run")

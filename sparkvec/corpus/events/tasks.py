@@ -89,17 +89,21 @@ def _join_keys(columns: Sequence[pa.Array]) -> pa.Array:
 def _normalize_batch(
     batch: pa.RecordBatch, columns: EventColumns, result: ScanResult
 ) -> tuple[EventFormat, pa.RecordBatch]:
-    location, keys = get_location(batch, "The corpus"), []
-    name, expected = columns.item, "strings or integers"
+    location = get_location(batch, "The corpus")
+    keys = []
+    name = columns.item  # the column that is being converted, for the error message
+    expected = "strings or integers"
     try:
         items = _normalize_items(batch[name])
         for name in columns.keys:
             keys.append(_normalize_keys(batch[name]))
         if columns.time:
-            name, expected = columns.time, "numbers or times"
+            name = columns.time
+            expected = "numbers or times"
             times, ticks_per_second = convert_times(batch[name], name, columns.time_format)
         else:
-            times, ticks_per_second = pa.array(np.arange(len(batch)) + result.row_count), 1
+            times = pa.array(np.arange(len(batch)) + result.row_count)
+            ticks_per_second = 1
     except CONVERSION_ERRORS as error:
         raise SparkvecError(f"{location}: column {name!r} must hold {expected}: {error}.") from None
     except SparkvecError as error:
@@ -119,12 +123,11 @@ def write_events(
     """Write the complete events to files of one format and a bounded size, and count the others."""
     result = ScanResult()
     normalized_batches = (_normalize_batch(batch, columns, result) for batch in batches)
-    groups = groupby(((format, events) for format, events in normalized_batches if len(events)), itemgetter(0))
-    files = [
-        EventFile(path, format)
-        for format, group in groups
-        for path in spool_batches(map(itemgetter(1), group), job_directory)
-    ]
+    nonempty_batches = ((event_format, events) for event_format, events in normalized_batches if len(events))
+    files = []
+    for event_format, group in groupby(nonempty_batches, itemgetter(0)):
+        paths = spool_batches((events for _, events in group), job_directory)
+        files += [EventFile(path, event_format) for path in paths]
     return files, result
 
 
@@ -135,7 +138,8 @@ def find_common_format(formats: Sequence[EventFormat]) -> EventFormat:
     fields = []
     for name, general_type in general_types.items():
         data_type, *other_types = {format.schema.field(name).type for format in formats}
-        fields.append((name, general_type if other_types or (name == "time" and not has_one_unit) else data_type))
+        is_mixed = other_types or (name == "time" and not has_one_unit)
+        fields.append((name, general_type if is_mixed else data_type))
     return EventFormat(pa.schema(fields), formats[0].ticks_per_second if has_one_unit else 1)
 
 
@@ -161,7 +165,8 @@ def convert_event_file(target_format: EventFormat, file: EventFile, time_offset:
 
 def _find_sequence_starts(events: pa.RecordBatch, session_gap: float | None, ticks_per_second: int) -> NDArray[np.intp]:
     """The indices of the events, other than the first, that start a sequence."""
-    keys, times = events["key"], events["time"]
+    keys = events["key"]
+    times = events["time"]
     is_start = pc.not_equal(keys[1:], keys[:-1])
     if session_gap is not None:
         times = times.cast(pa.decimal256(39, 9)) if pa.types.is_decimal(times.type) else times
@@ -184,13 +189,15 @@ def _iter_sequence_chunks(
         raise_if_cancelled()
         events = batch.select(["key", "time"])
         events = pa.concat_batches([events[:1] if last_event is None else last_event, events])
-        starts, last_event = _find_sequence_starts(events, session_gap, ticks_per_second) - 1, events[-1:]
+        starts = _find_sequence_starts(events, session_gap, ticks_per_second) - 1
+        last_event = events[-1:]
         items = batch["item"].cast(pa.large_string()) if is_text(batch["item"].type) else batch["item"]
         if len(starts):
             offsets = np.concatenate([[0], starts + sum(map(len, pending_items))])
             complete_items = pa.concat_arrays([*pending_items, items[: starts[-1]]])
             yield SequenceChunk(pa.LargeListArray.from_arrays(offsets, complete_items))
-            pending_items, items = [], items[starts[-1] :]
+            pending_items = []
+            items = items[starts[-1] :]
         pending_items.append(items)
         if sum(part.nbytes for part in pending_items) > PARTITION_BYTES:
             yield SequenceChunk(_build_single_row(pending_items), is_row_continued=True)

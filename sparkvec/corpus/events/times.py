@@ -25,7 +25,7 @@ _TIME_PATTERN = (
     r"(?P<hour>\d\d?)(?::(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:[.,](?P<fraction>\d*))?)?)?"
     r"\s*(?:(?P<meridiem>[AaPp])[Mm]\b)?\s*(?P<zone>.*)"
 )
-# Only those in which the day cannot be taken for the month.
+# Only the date formats in which the order of day and month is unambiguous.
 _DATE_PATTERNS = (
     r"\+?(?P<year>\d{4})(?:[-/.] ?(?P<month>\d\d?)(?:[-/.] ?(?P<day>\d\d?)\.?)?)?",
     r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
@@ -62,9 +62,10 @@ def _parse_timestamp(text: str) -> datetime:
     if match is None:
         raise ValueError
     fields = {name: value for name, value in match.groupdict().items() if value}
-    month, hour = fields.get("month", "1"), int(fields.get("hour", 0))
+    month = fields.get("month", "1")
+    hour = int(fields.get("hour", 0))
     if "meridiem" in fields:
-        hour = hour % 12 + 12 * (fields["meridiem"] in "Pp")
+        hour = hour % 12 + (12 if fields["meridiem"] in "Pp" else 0)
     month_number = int(month) if month.isdigit() else _MONTHS.index(month.lower()) + 1
     microsecond = int(fields.get("fraction", "")[:6].ljust(6, "0"))
     return datetime.combine(
@@ -102,23 +103,22 @@ def _cast_iso_timestamps(texts: pa.Array) -> pa.Array:
     return texts.cast(pa.timestamp("us"))
 
 
-_FAST_PARSERS: tuple[Callable[[pa.Array], pa.Array], ...] = (
-    *(
-        partial(pc.cast, target_type=data_type)
-        for data_type in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC"), DECIMAL_SECONDS_TYPE)
-    ),
+_CAST_TYPES = (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC"), DECIMAL_SECONDS_TYPE)
+_FAST_PARSERS: list[Callable[[pa.Array], pa.Array]] = [
+    *(partial(pc.cast, target_type=data_type) for data_type in _CAST_TYPES),
     _cast_iso_timestamps,
-)
+]
 
 
 def _parse_texts(texts: pa.Array, column_name: str, time_format: str | None) -> pa.Array:
     """Arrow parses a batch that has one common format, and Python the distinct values of any other."""
     texts = pc.utf8_trim_whitespace(texts)
     texts = pc.if_else(pc.equal(texts, ""), None, texts)
-    for parse in () if time_format else _FAST_PARSERS:
-        with suppress(pa.ArrowInvalid):
-            parse(texts[:16])  # a failing cast is slow
-            return parse(texts)
+    if not time_format:
+        for parse in _FAST_PARSERS:
+            with suppress(pa.ArrowInvalid):
+                parse(texts[:16])  # a cast that fails is slow, so a sample is tried first
+                return parse(texts)
     encoded = texts.dictionary_encode()
     seconds = map(partial(_parse_seconds, column_name, time_format), encoded.dictionary.to_pylist())
     return pa.array(seconds, DECIMAL_SECONDS_TYPE).take(encoded.indices)

@@ -1,9 +1,10 @@
 """Collocation detection, with the score of Mikolov and others (2013) as gensim's `Phrases` computes it."""
 
 import logging
+import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain, zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -30,11 +31,12 @@ def _pair_with_continuations(
     partitions: Sequence[TokenizedPartition],
 ) -> list[tuple[TokenizedPartition, TokenizedPartition | None]]:
     """Each partition that has tokens, with the next one if a sequence spans the two."""
+    nonempty_partitions = [partition for partition in partitions if partition.has_ids]
     pairs: list[tuple[TokenizedPartition, TokenizedPartition | None]] = []
-    for partition, following in pairwise([*(partition for partition in partitions if partition.boundary_tokens), None]):
-        if partition and partition.token_count and partition.boundary_tokens:
-            starts_with_token = following and following.boundary_tokens and following.boundary_tokens[0]
-            pairs.append((partition, following if partition.boundary_tokens[1] and starts_with_token else None))
+    for partition, following in zip_longest(nonempty_partitions, nonempty_partitions[1:]):
+        if partition.token_count:
+            is_continued = following and partition.ends_with_token and following.starts_with_token
+            pairs.append((partition, following if is_continued else None))
     return pairs
 
 
@@ -49,14 +51,13 @@ def _find_phrases(
     words = totals["word"].combine_chunks()
     words_file = write_counts(job_directory, words, totals["count"].combine_chunks())
     token_count = sum(partition.token_count for partition in partitions)
-    shard_count = min(-(-token_count // TOKENS_PER_SHARD), MAX_SHARD_COUNT)
+    shard_count = min(math.ceil(token_count / TOKENS_PER_SHARD), MAX_SHARD_COUNT)
 
     count_task = partial(count_ngrams, words_file, shard_count, job_directory)
     files = [*chain(*backend.map_tasks(count_task, batch_partitions(_pair_with_continuations(partitions), backend)))]
     sum_task = partial(sum_ngram_shard, files, settings.min_count, job_directory)
-    bigram_files, ngram_counts = zip(
-        *backend.map_tasks(sum_task, [(index,) for index in range(shard_count)]), strict=True
-    )
+    shard_totals = backend.map_tasks(sum_task, [(index,) for index in range(shard_count)])
+    bigram_files, ngram_counts = zip(*shard_totals, strict=True)
     score_task = partial(score_bigrams, words_file, settings.min_count, sum(ngram_counts), settings.phrase_threshold)
     shard_results = backend.map_tasks(score_task, [(file,) for file in bigram_files])
     left_ids, right_ids, counts, scores = map(np.concatenate, zip(*shard_results, strict=True))
@@ -85,7 +86,8 @@ def detect_phrases(
     """The partitions with their phrases joined, and the table of phrases. Those of a warm start stay phrases."""
     if any(partition.has_integer_words for partition in partitions):
         raise SparkvecError(f"--phrases {settings.phrases} joins words, but the corpus's tokens are integer ids.")
-    tables, joined_partitions = [], list(partitions)
+    tables = []
+    joined_partitions = list(partitions)
     for pass_number in range(1, settings.phrases + 1):
         phrases = _find_phrases(joined_partitions, pass_number, settings, backend, job_directory)
         if pretrained_phrases is not None:

@@ -42,11 +42,14 @@ def _match_phrases(
 ) -> tuple[Int64Array, Int32Array]:
     """The positions at which a phrase starts, and its index. Of two that overlap, the first is taken."""
     is_left, is_right = np.zeros((2, word_count + 1), bool)  # the last entry is for the end of a sequence
-    is_left[left_ids], is_right[right_ids] = True, True
+    is_left[left_ids] = True
+    is_right[right_ids] = True
     positions = np.flatnonzero(is_left.take(token_ids[:-1]) & is_right.take(token_ids[1:]))
     pair_keys = token_ids[positions].astype(np.int64) * word_count + token_ids[positions + 1]
     phrase_indices = find_indices(to_arrow(pair_keys), to_arrow(left_ids.astype(np.int64) * word_count + right_ids))
-    positions, phrase_indices = positions[phrase_indices >= 0], phrase_indices[phrase_indices >= 0]
+    positions = positions[phrase_indices >= 0]
+    phrase_indices = phrase_indices[phrase_indices >= 0]
+    # Matches at consecutive positions overlap, so every second one of such a run is selected.
     run_starts = np.maximum.accumulate(np.where(np.diff(positions, prepend=-2) > 1, positions, 0))
     is_selected = (positions - run_starts) % 2 == 0
     return positions[is_selected], phrase_indices[is_selected]
@@ -57,11 +60,14 @@ def join_phrases(words: pa.Array, token_ids: Int32Array, phrases: pa.Table) -> t
 
     The returned words are distinct, and may include some that no longer occur.
     """
-    left_ids, right_ids = (find_indices(phrases[name], words) for name in ("left", "right"))
+    left_ids = find_indices(phrases["left"], words)
+    right_ids = find_indices(phrases["right"], words)
     is_present = (left_ids >= 0) & (right_ids >= 0)
-    left_ids, right_ids = left_ids[is_present], right_ids[is_present]
+    left_ids = left_ids[is_present]
+    right_ids = right_ids[is_present]
     positions, phrase_indices = _match_phrases(token_ids, left_ids, right_ids, len(words))
-    left_words, right_words = words.take(to_arrow(left_ids)), words.take(to_arrow(right_ids))
+    left_words = words.take(to_arrow(left_ids))
+    right_words = words.take(to_arrow(right_ids))
     phrase_words = pc.binary_join_element_wise(left_words, right_words, to_scalar(PHRASE_DELIMITER))
     encoded = pa.concat_arrays([words, phrase_words]).dictionary_encode()  # the corpus may have "a_b" already
     joined_ids = token_ids.copy()

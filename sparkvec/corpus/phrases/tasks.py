@@ -6,7 +6,7 @@ multiplied by an odd constant, which is invertible and makes equal key ranges eq
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -73,10 +73,13 @@ def _count_partition(
     words, token_ids = read_token_ids(partition)
     is_present = to_numpy(read_table(partition.counts_file)["count"]) > 0  # a word may occur only inside phrases
     if next_word is not None:  # the last sequence continues in the next partition
-        words, token_ids = pa.concat_arrays([words, next_word]), np.append(token_ids, np.int32(len(words)))
-    rows, rare_id_count = find_indices(words, frequent_words), np.uint64(_NO_WORD_ID - len(frequent_words))
+        token_ids = np.append(token_ids, np.int32(len(words)))
+        words = pa.concat_arrays([words, next_word])
+    rows = find_indices(words, frequent_words)
+    rare_id_count = np.uint64(_NO_WORD_ID - len(frequent_words))
     ids = np.where(rows >= 0, rows.astype(np.uint64), len(frequent_words) + hash_keys(words) % rare_id_count)
-    global_ids, is_word = ids.take(token_ids), token_ids >= 0
+    global_ids = ids.take(token_ids)
+    is_word = token_ids >= 0
     bigram_keys = _build_keys(global_ids[:-1], global_ids[1:])[is_word[:-1] & is_word[1:]]
     keys = np.concatenate([bigram_keys, _build_keys(ids[np.flatnonzero(is_present)], np.uint64(_NO_WORD_ID))])
     keys.sort()
@@ -91,7 +94,8 @@ def count_ngrams(
     partition_pairs: Sequence[tuple[TokenizedPartition, TokenizedPartition | None]],
 ) -> list[StoragePath]:
     """Write each partition's counts. Each is paired with the partition that continues its last sequence, if any."""
-    frequent_words, files = read_table(frequent_words_file)["word"].combine_chunks(), []
+    frequent_words = read_table(frequent_words_file)["word"].combine_chunks()
+    files = []
     shard_starts = np.array([2**64 * index // shard_count for index in range(shard_count)], np.uint64)
     for partition, next_partition in partition_pairs:
         raise_if_cancelled()
@@ -100,13 +104,9 @@ def count_ngrams(
             next_words, next_token_ids = read_token_ids(next_partition, slice(1))
             next_word = next_words.slice(next_token_ids[0], 1)
         keys, counts = _count_partition(partition, next_word, frequent_words)
-        shard_offsets = np.append(keys.searchsorted(shard_starts), len(keys))
-        arrays: dict[str, NDArray[Any]] = {
-            "keys": keys,
-            "counts": counts.astype(np.int32),
-            "shard_offsets": shard_offsets,
-        }
-        files.append(write_arrays(job_directory, arrays))
+        offsets = np.append(keys.searchsorted(shard_starts), len(keys))
+        counts = counts.astype(np.int32)
+        files.append(write_arrays(job_directory, {"keys": keys, "counts": counts, "shard_offsets": offsets}))
     return files
 
 
@@ -131,10 +131,8 @@ def score_bigrams(
     frequent_words_file: StoragePath, min_count: int, ngram_count: int, threshold: float, bigram_file: StoragePath
 ) -> tuple[Int64Array, Int64Array, Int64Array, NDArray[np.float64]]:
     """The ids, counts and scores of the bigrams whose (n_ab − min_count) / (n_a n_b) × `ngram_count` > `threshold`."""
-    word_counts, arrays = (
-        to_numpy(read_table(frequent_words_file)["count"]).astype(np.float64),
-        read_arrays(bigram_file),
-    )
+    word_counts = to_numpy(read_table(frequent_words_file)["count"]).astype(np.float64)
+    arrays = read_arrays(bigram_file)
     is_known = np.maximum(arrays["left_ids"], arrays["right_ids"]) < len(word_counts)
     left_ids, right_ids, counts = (array[is_known].astype(np.int64) for array in arrays.values())
     scores = (counts - min_count) / (word_counts[left_ids] * word_counts[right_ids]) * ngram_count

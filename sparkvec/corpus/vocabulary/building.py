@@ -1,5 +1,6 @@
 """From the partitions' counts to one vocabulary, and to the corpus encoded with it."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -31,8 +32,10 @@ _MAX_DESCRIBED_WORD_COUNT = 1_000_000
 def look_up_counts(table: pa.Table, words: pa.ChunkedArray) -> Int64Array:
     """The `count` in `table` of each of `words`, or 0. Only a bucket of `table` is in a hash table at a time."""
     word_type = pa.int64() if table["word"].type == words.type == pa.int64() else pa.large_string()
-    table_words, words = (column.cast(word_type).combine_chunks() for column in (table["word"], words))
-    table_counts, counts = to_numpy(table["count"].cast(pa.int64())), np.zeros(len(words), np.int64)
+    table_words = table["word"].cast(word_type).combine_chunks()
+    words = words.cast(word_type).combine_chunks()
+    table_counts = to_numpy(table["count"].cast(pa.int64()))
+    counts = np.zeros(len(words), np.int64)
     bucket_count = choose_bucket_count(len(table), MAX_BROADCAST_WORD_COUNT)
     buckets = zip(partition_by_hash(table_words, bucket_count), partition_by_hash(words, bucket_count), strict=True)
     for table_rows, rows in buckets:
@@ -51,22 +54,19 @@ def _build_warm_start_vocabulary(
     word_type = pa.int64() if partitions[0].has_integer_words else pa.large_string()
     # An offset above every count marks the pretrained words, and brings their totals to the driver however rare.
     offset = sum(partition.token_count for partition in partitions) + 1
-    offset_files = [
-        write_counts(
-            partitions[0].counts_file.parent, batch["word"].cast(word_type), to_arrow(np.full(len(batch), offset))
-        )
-        for batch in pretrained_counts.to_batches(MAX_BROADCAST_WORD_COUNT)
-    ]
-    dictionaries = Dictionaries([*(partition.counts_file for partition in partitions), *offset_files], backend)
-    totals = dictionaries.sum_counts(min_count, max_size and max_size + len(pretrained_counts))
-    is_kept, counts = to_numpy(totals["count"]) >= offset, to_numpy(totals["count"]) % offset
-    totals = totals.set_column(1, "count", to_arrow(counts))
+    files = [partition.counts_file for partition in partitions]
+    for batch in pretrained_counts.to_batches(MAX_BROADCAST_WORD_COUNT):
+        offsets = to_arrow(np.full(len(batch), offset))
+        files.append(write_counts(files[0].parent, batch["word"].cast(word_type), offsets))
+    totals = Dictionaries(files, backend).sum_counts(min_count, max_size and max_size + len(pretrained_counts))
+    is_kept = to_numpy(totals["count"]) >= offset
+    totals = totals.set_column(1, "count", to_arrow(to_numpy(totals["count"]) % offset))
     if max_size:
         is_kept[to_numpy(pc.sort_indices(totals, SORT_ORDER)[:max_size])] = True
         totals = totals.take(to_arrow(np.flatnonzero(is_kept)))
     words = totals["word"]
     counts = to_numpy(totals["count"]) + look_up_counts(pretrained_counts, words)
-    if pretrained_counts["word"].type == pa.int64() != word_type:
+    if pretrained_counts["word"].type == pa.int64() and word_type != pa.int64():
         with suppress(pa.ArrowInvalid):  # CSV and text hold ids as text, but the model's stay integers if they can
             if words.cast(pa.int64()).cast(word_type).equals(words):
                 words = words.cast(pa.int64())
@@ -102,7 +102,7 @@ def build_vocabulary(
 
 def batch_partitions[P](partitions: Sequence[P], backend: Backend) -> list[tuple[Sequence[P]]]:
     """Task arguments with several partitions for each call, since each call hashes the whole vocabulary."""
-    batch_size = min(max(-(-len(partitions) // backend.resources.slot_count), 1), 16)
+    batch_size = min(max(math.ceil(len(partitions) / backend.resources.slot_count), 1), 16)
     return [(batch,) for batch in batched(partitions, batch_size, strict=False)]
 
 
@@ -113,16 +113,14 @@ def encode_corpus(
     job_directory: StoragePath,
 ) -> tuple[list[Shard], int]:
     """The shards, in corpus order, and the number of adjacent pairs of vocabulary words."""
-    backend, vocabulary_size = dictionaries.backend, read_vocabulary_size(vocabulary_files)
+    backend = dictionaries.backend
+    vocabulary_size = read_vocabulary_size(vocabulary_files)
     if vocabulary_size <= MAX_BROADCAST_WORD_COUNT:
-        batches = backend.map_tasks(
-            partial(encode_partitions, vocabulary_files, job_directory), batch_partitions(partitions, backend)
-        )
+        task = partial(encode_partitions, vocabulary_files, job_directory)
+        batches = backend.map_tasks(task, batch_partitions(partitions, backend))
     else:
         id_files = dictionaries.join_vocabulary(vocabulary_files, vocabulary_size)
-        batches = backend.map_tasks(
-            partial(encode_joined_partitions, id_files, job_directory),
-            list(enumerate([partitions[index] for index in group] for group in dictionaries.groups)),
-        )
+        groups = [[partitions[index] for index in group] for group in dictionaries.groups]
+        batches = backend.map_tasks(partial(encode_joined_partitions, id_files, job_directory), list(enumerate(groups)))
     results = [result for batch in batches for result in batch]
     return [shard for shard, _ in results if shard.block_count], sum(pair_count for _, pair_count in results)

@@ -24,19 +24,16 @@ class Dictionaries:
     """Files from `write_counts`. They are shuffled on first use, and the sum and the join share that shuffle."""
 
     def __init__(self, files: Sequence[StoragePath], backend: Backend) -> None:
-        self._files, self.backend, self._directory = files, backend, files[0].parent
-        sizes = shuffle.get_file_sizes(files)
-        self._total_bytes, min_size = (
-            sum(map(sizes.__getitem__, files)),
-            shuffle.MAP_INPUT_BYTES // _MAX_GROUP_FILE_COUNT,
-        )
-        self._bucket_count = shuffle.choose_bucket_count(self._total_bytes, BUCKET_BYTES)
+        self.backend = backend
+        self._files = files
+        self._directory = files[0].parent
         self._shuffled_files: dict[int, list[StoragePath]] = {}  # by bucket count
-        self.groups = list(  # the indices of the files that each map task reads
-            shuffle.batch_by_size(
-                range(len(files)), lambda index: max(sizes[files[index]], min_size), shuffle.MAP_INPUT_BYTES
-            )
-        )
+        file_sizes = shuffle.get_file_sizes(files)
+        self._total_bytes = sum(file_sizes.values())
+        self._bucket_count = shuffle.choose_bucket_count(self._total_bytes, BUCKET_BYTES)
+        padded_sizes = [max(file_sizes[file], shuffle.MAP_INPUT_BYTES // _MAX_GROUP_FILE_COUNT) for file in files]
+        # Each group has the indices of the files that one map task reads.
+        self.groups = list(shuffle.batch_by_size(range(len(files)), padded_sizes.__getitem__, shuffle.MAP_INPUT_BYTES))
 
     def _shuffle_files(self, bucket_count: int) -> list[StoragePath]:
         if bucket_count not in self._shuffled_files:
@@ -67,9 +64,11 @@ class Dictionaries:
         row_count = 0
         for table in self._iter_totals(min_count, max_size):
             if max_size and row_count > max_size * 3 // 2 + dictionary_tasks.BUFFER_ROW_COUNT:
-                tables, row_count = [select_top_words(pa.concat_tables(tables), max_size)], max_size
+                tables = [select_top_words(pa.concat_tables(tables), max_size)]
+                row_count = max_size
             tables.append(table)
             row_count += len(table)
+        # Passing the only reference lets `select_top_words` free each intermediate table.
         tables = [pa.concat_tables(tables).combine_chunks()]
         return select_top_words(tables.pop(), max_size)
 
@@ -77,10 +76,11 @@ class Dictionaries:
         """Files whose batch g holds the vocabulary's `id` for some of the `row`s of the dictionaries `groups[g]`."""
         # After a warm start, the vocabulary can be much larger than the dictionaries.
         bucket_count = max(self._bucket_count, shuffle.choose_bucket_count(vocabulary_size, VOCABULARY_ROWS_PER_TASK))
-        word_type, step = read_schema(self._files[0]).field("word").type, VOCABULARY_ROWS_PER_TASK
+        word_type = read_schema(self._files[0]).field("word").type
+        starts = range(0, vocabulary_size, VOCABULARY_ROWS_PER_TASK)
         shuffled_vocabulary = self.backend.map_tasks(
             partial(dictionary_tasks.shuffle_vocabulary, vocabulary_files, word_type, self._directory, bucket_count),
-            [(slice(start, start + step),) for start in range(0, vocabulary_size, step)],
+            [(slice(start, start + VOCABULARY_ROWS_PER_TASK),) for start in starts],
         )
         task = partial(dictionary_tasks.join_bucket, self._shuffle_files(bucket_count), shuffled_vocabulary)
         return self.backend.map_tasks(task, [(index,) for index in range(bucket_count)])

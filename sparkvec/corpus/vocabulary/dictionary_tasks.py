@@ -43,7 +43,8 @@ def sum_counts(tables: Iterable[pa.Table], min_count: int) -> pa.Table:
     for table in tables:
         raise_if_cancelled()
         if pending_row_count > BUFFER_ROW_COUNT and pending_row_count > 2 * len(pending_tables[0]):
-            pending_tables, pending_row_count = [_sum_tables(pending_tables)], 0
+            pending_tables = [_sum_tables(pending_tables)]
+            pending_row_count = 0
         pending_tables.append(table)
         pending_row_count += len(table)
     totals = _sum_tables(pending_tables)

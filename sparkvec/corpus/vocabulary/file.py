@@ -1,5 +1,6 @@
 """The vocabulary's Parquet file: `id`, `word` and `count`, in id order."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,10 +17,8 @@ ROW_GROUP_SIZE = 1 << 16
 def write_vocabulary(directory: StoragePath, counts: pa.Table) -> StoragePath:
     """Row groups are converted one at a time, since one array of 32-bit offsets holds at most 2 GiB of text."""
     word_type = pa.int64() if counts["word"].type == pa.int64() else pa.string()
-    schema, path = (
-        pa.schema({"id": pa.int32(), "word": word_type, "count": pa.int64()}),
-        generate_unique_path(directory),
-    )
+    schema = pa.schema({"id": pa.int32(), "word": word_type, "count": pa.int64()})
+    path = generate_unique_path(directory)
     with (
         path.open_output_stream() as file,
         pq.ParquetWriter(file, schema, use_dictionary=False, write_page_checksum=True) as writer,
@@ -45,6 +44,6 @@ def read_vocabulary(
     [path] = files
     with open_parquet(path) as parquet:
         start, stop, _ = rows.indices(parquet.metadata.num_rows)
-        row_groups = range(start // ROW_GROUP_SIZE, -(-stop // ROW_GROUP_SIZE))
+        row_groups = range(start // ROW_GROUP_SIZE, math.ceil(stop / ROW_GROUP_SIZE))
         table = parquet.read_row_groups(row_groups, column_names, use_threads=False)
     return table.slice(start % ROW_GROUP_SIZE, stop - start)

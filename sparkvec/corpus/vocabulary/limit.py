@@ -11,7 +11,8 @@ WORD_COPY_COUNT = 2  # of the word itself, while the vocabulary is sorted
 
 def check_vocabulary_size(word_count: int, bytes_per_word: float) -> None:
     """Raise `SparkvecError` unless the driver can hold `word_count` words that take `bytes_per_word` in Arrow."""
-    memory_bytes, driver_bytes_per_word = get_memory_bytes(), DRIVER_BYTES_PER_WORD + WORD_COPY_COUNT * bytes_per_word
+    memory_bytes = get_memory_bytes()
+    driver_bytes_per_word = DRIVER_BYTES_PER_WORD + WORD_COPY_COUNT * bytes_per_word
     max_size = min(int(memory_bytes / driver_bytes_per_word), MAX_VOCABULARY_SIZE)
     if word_count <= max_size:
         return

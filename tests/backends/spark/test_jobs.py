@@ -17,9 +17,10 @@ from sparkvec.backends.spark.jobs import defer_interrupt
 def test_sigint_cancels_train_and_fit(tmp_path):
     (corpus := tmp_path / "corpus.txt").write_text("\n".join(map(" ".join, synthetic_corpus.generate_sentences(4000))))
     (temporary_directory := tmp_path / "temporary").mkdir()
+    module = "tests.backends.spark.interrupted_caller"
     result = subprocess.run(
-        [sys.executable, "-m", "tests.backends.interrupted_caller", corpus, tmp_path / "run", temporary_directory],
-        cwd=Path(__file__).parents[2],
+        [sys.executable, "-m", module, corpus, tmp_path / "run", temporary_directory],
+        cwd=Path(__file__).parents[3],
         env=os.environ | {"PYSPARK_PYTHON": sys.executable},
         start_new_session=True,
         capture_output=True,
@@ -44,7 +45,7 @@ def test_defer_interrupt_raises_after_block():
     assert completed_steps and signal.signal(signal.SIGINT, handler) is signal.default_int_handler
 
 
-def test_run_action_keeps_job_group_and_leaves_no_tag(spark, monkeypatch):
+def test_collect_results_keeps_job_group_and_leaves_no_tag(spark, monkeypatch):
     monkeypatch.setattr(TaskContext, "_taskContext", None)  # unpickling one would mark this process as a worker
     context = spark.sparkContext
     context.setJobGroup("caller", "the caller's description")

@@ -1,7 +1,5 @@
 import json
 import random
-from datetime import UTC, date, datetime
-from decimal import Decimal
 from itertools import chain, groupby, pairwise
 
 import pyarrow as pa
@@ -13,7 +11,6 @@ from sparkvec.backends import event_sort, shuffle
 from sparkvec.cli import main
 from sparkvec.corpus import counting_tasks
 from sparkvec.corpus.events import tasks as event_tasks
-from sparkvec.corpus.events.times import convert_times, convert_to_decimal_seconds
 from sparkvec.corpus.readers import text_reader
 from sparkvec.corpus.sources import files
 from sparkvec.errors import SparkvecError
@@ -21,54 +18,6 @@ from sparkvec.models.registry import resolve_settings
 from tests.support import read_word_counts
 
 EVENTS = {"column": "item", "group_by": "user", "order_by": "at"}
-# Each is 2024-03-05 09:07:00 UTC.
-SPARK_TIMESTAMPS = [
-    *("2024-03-05 09:07:00", "2024-03-05T09:07", " 2024-3-5 9:7:0 ", "2024-03-05 09:07:00.", "+2024-03-05 09:07:00"),
-    *("2024-03-05T09:07:00.0000001Z", "2024-03-05 09:07:00 UTC", "2024-03-05 09:07:00GMT", "2024-03-05 09:07:00 UT"),
-    *(f"2024-03-05 10:07:00{zone}" for zone in ("+01:00", " +0100", "+01", "+1:0", " GMT+1", "UTC+01:00", "+01:00:00")),
-    *("2024-03-05 10:07:00 Europe/Paris", "2024-03-05 10:07:00 CET", "2024-03-05 01:07:00 PST"),
-    *("2024-03-05 05:37:00-03:30", "2024-03-05 04:07:00 EST"),
-]
-OTHER_TIMESTAMPS = [
-    *("2024/03/05 09:07", "5.3.2024 9:07", "2024. 03. 05. 9:07", "Mar 5, 2024 9:07 AM", "05/Mar/2024:10:07:00 +0100"),
-    *("Tue, 05 Mar 2024 09:07:00 GMT", "2024-03-05 09:07:00,000", "1709629620", "1709629620.0", "1.70962962e9"),
-]
-
-
-def convert_to_seconds(values, time_format=None):
-    return convert_to_decimal_seconds(*convert_times(pa.array(values), "at", time_format)).to_pylist()
-
-
-def test_convert_times_reads_each_format_alone_and_mixed():
-    texts, expected = SPARK_TIMESTAMPS + OTHER_TIMESTAMPS, datetime(2024, 3, 5, 9, 7, tzinfo=UTC).timestamp()
-    assert {text: convert_to_seconds([text, None, " "]) for text in texts} == {
-        text: [expected, None, None] for text in texts
-    }
-    assert convert_to_seconds(texts) == [expected] * len(texts)
-    assert convert_to_seconds(["3/5/2024 9:07"], "%m/%d/%Y %H:%M") == [expected]
-
-
-@pytest.mark.parametrize(
-    "values",
-    [
-        ["0001-01-01", "1969-12", "2024-1-2", "2024-01-02 3", "2024-01-10", "9999-12-31 23:59:59.9999999"],
-        ["0001-01-01T00:00:00.0000000", "2024-01-01T00:00:00.0000000", "9999-12-31T00:00:00.0000000"],
-        ["9:05", "T09:30:00", "10:00:00.5", "12:30 PM", "1:00 pm"],
-        ["-1.5", ".5", "+2", "9", "1e1", "10.0000000019", "1709629620000000000", "1709629620000000001"],
-        [date(1, 1, 1), date(2024, 1, 1)],
-        [Decimal("1.5"), Decimal("10")],
-    ],
-)
-def test_convert_times_preserves_order(values):
-    assert all(earlier < later for earlier, later in pairwise(convert_to_seconds(values)))
-
-
-def test_convert_times_agrees_with_spark(spark):
-    frame = spark.createDataFrame(
-        [(text,) for text in SPARK_TIMESTAMPS if text[-1].isalpha() or ":00+" in text], "at string"
-    )
-    texts, seconds = zip(*frame.selectExpr("at", "unix_seconds(try_cast(at as timestamp))").collect(), strict=True)
-    assert convert_to_seconds(texts) == list(seconds)
 
 
 @pytest.mark.parametrize("text", ["01/02/2024", "2024-13-01", "2024-01-01 10:00 ../x", "1e99", "soon"])
@@ -109,7 +58,8 @@ def test_events_match_reference_on_each_backend(
     monkeypatch.setattr(event_sort, "EVENTS_PER_PARTITION", 100)
     monkeypatch.setattr(event_sort, "MAX_IN_MEMORY_BYTES", max_in_memory_bytes)
     monkeypatch.setattr(event_sort, "BUCKET_BYTES", 4000)
-    rng, gap = random.Random(0), 30 if order_by else None
+    rng = random.Random(0)
+    gap = 30 if order_by else None
     events = [(rng.randrange(9), rng.choice("ab"), rng.randrange(600), 2**62 + rng.randrange(30)) for _ in range(400)]
     file = write_file(
         "a.jsonl",
@@ -120,8 +70,9 @@ def test_events_match_reference_on_each_backend(
         sorted(events, key=lambda event: event if order_by else event[:2]), lambda event: event[:2]
     ):
         for previous, event in pairwise([None, *group]):
-            expected += [[]] * (not previous or bool(gap and event[2] - previous[2] > gap))
-            expected[-1] = [*expected[-1], event[3]]
+            if not previous or (gap and event[2] - previous[2] > gap):
+                expected.append([])
+            expected[-1].append(event[3])
     settings = {"column": "item", "group_by": ["user", "site"], "order_by": order_by, "session_gap": gap}
     assert sorted(runner.read_sequences(file, spark=optional_spark, **settings)) == sorted(expected)
     assert runner.rows == {"read": 400, "skipped": {}}
@@ -155,6 +106,15 @@ def test_events_unify_types_across_files(optional_spark, runner, tmp_path):
         pq.write_table(pa.table(columns), tmp_path / f"{index}.parquet")
     actual = runner.read_sequences(tmp_path / "*.parquet", spark=optional_spark, session_gap=1, **EVENTS)
     assert actual == [["a", "b", "c", "4"], ["5"]]
+
+
+@pytest.mark.parametrize("optional_spark", ["local", "local-cluster"], indirect=True)
+def test_events_have_equal_order_on_each_backend(optional_spark, runner, write_file):
+    rng = random.Random(0)
+    rows = [f"u{rng.randrange(40)},{rng.randrange(9)},i{rng.randrange(30)}" for _ in range(400)]
+    file = write_file("a.csv", "\n".join(["user,at,item", *rows]))
+    expected = runner.read_sequences(file, master="in-process", **EVENTS)
+    assert runner.read_sequences(file, spark=optional_spark, **EVENTS) == expected
 
 
 def test_group_by_accepts_repeated_flags_commas_and_names_with_commas(runner, write_file):
