@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,9 +24,9 @@ from sparkvec.corpus.vocabulary.file import read_vocabulary, read_vocabulary_siz
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import to_numpy
 from sparkvec.numerics.layout import Int64Array
-from sparkvec.run_directory.manifest import Json, assign_part_names
+from sparkvec.run_directory.manifest import StageMetadata, assign_part_names
 from sparkvec.run_directory.reader import RunReader
-from sparkvec.run_directory.writer import RunWriter
+from sparkvec.run_directory.writer import RunWriter, copy_files
 from sparkvec.storage.paths import StoragePath
 lazy from sparkvec.corpus.holdout import split_holdout
 lazy from sparkvec.corpus.phrases.detection import detect_phrases
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 class StageResult(NamedTuple):
     files: list[StoragePath]
-    metadata: Json
+    metadata: StageMetadata
 
 
 @dataclass(frozen=True)
@@ -49,23 +49,38 @@ class DerivedStage:
     build: Callable[[Corpus], StageResult]
 
 
+def read_vocabulary_table(files: Sequence[StoragePath]) -> pa.Table:
+    """The whole vocabulary. Text is `large_string`, since it may exceed 2 GiB."""
+    vocabulary = read_vocabulary(files)
+    words = vocabulary["word"]
+    return vocabulary if words.type == pa.int64() else vocabulary.set_column(1, "word", words.cast("large_string"))
+
+
+def _subtract_counts(vocabulary: pa.Table, pretrained_counts: pa.Table | None) -> Int64Array:
+    counts: Int64Array = to_numpy(vocabulary["count"])
+    return counts if pretrained_counts is None else counts - look_up_counts(pretrained_counts, vocabulary["word"])
+
+
+def read_corpus_counts(vocabulary_stage: StageResult, pretrained_counts: pa.Table | None) -> Int64Array:
+    """Each word's count in the corpus alone. After a warm start, the vocabulary's also includes the earlier runs."""
+    files, metadata = vocabulary_stage
+    if metadata.get("is_accumulated"):
+        return _subtract_counts(read_vocabulary(files), pretrained_counts)
+    return to_numpy(read_vocabulary(files, column_names=["count"])["count"])
+
+
+@dataclass
 class Corpus:
-    def __init__(
-        self,
-        source: CorpusSource,
-        settings: Settings,
-        backend: Backend,
-        writer: RunWriter,
-        pretrained_counts: pa.Table | None,
-        pretrained_phrases: pa.Table | None,
-    ) -> None:
-        self.settings, self.writer = settings, writer
-        self._source, self._backend, self._pretrained_counts = source, backend, pretrained_counts
-        self._pretrained_phrases = pretrained_phrases
-        self._partitions: list[TokenizedPartition] | None = None
-        self._dictionaries: Dictionaries | None = None
-        self._counts: Int64Array | None = None
-        self.stage_seconds: dict[str, float] = {}
+    _source: CorpusSource
+    settings: Settings
+    _backend: Backend
+    writer: RunWriter
+    _pretrained_counts: pa.Table | None
+    _pretrained_phrases: pa.Table | None
+    stage_seconds: dict[str, float] = field(default_factory=dict, init=False)
+    _partitions: list[TokenizedPartition] | None = field(default=None, init=False)
+    _dictionaries: Dictionaries | None = field(default=None, init=False)
+    _counts: Int64Array | None = field(default=None, init=False)
 
     @cached_property
     def backend(self) -> Backend:
@@ -75,19 +90,19 @@ class Corpus:
 
     @contextmanager
     def _time_stage(self, name: str) -> Iterator[Backend]:
-        backend, start_time = self.backend, time.perf_counter()
+        backend = self.backend  # its start is not part of the stage
+        start_time = time.perf_counter()
         yield backend.limit_memory(self.settings.max_memory_bytes)
         release_memory()
         self.stage_seconds[name] = time.perf_counter() - start_time
 
     def find_cached_stage(self, stage_name: str) -> StageResult | None:
         """A finished stage of this run, or of the run that replaces the corpus as input."""
-        writer, source = self.writer, self._source
-        if stage_name in writer.stages:
-            return StageResult(writer.list_files(stage_name), writer.stages[stage_name].metadata)
-        record = source.stages.get(stage_name) if isinstance(source, RunReader) else None
-        if isinstance(source, RunReader) and record and record.cache_key == writer.specs[stage_name].cache_key:
-            return StageResult(source.list_files(stage_name), record.metadata)
+        if stage_name in self.writer.stages:
+            return StageResult(self.writer.list_files(stage_name), self.writer.stages[stage_name].metadata)
+        if isinstance(self._source, RunReader) and (record := self._source.stages.get(stage_name)):
+            is_reusable = record.cache_key == self.writer.specs[stage_name].cache_key
+            return StageResult(self._source.list_files(stage_name), record.metadata) if is_reusable else None
         return None
 
     def _get_finished_stage(self, stage_name: str) -> StageResult:
@@ -95,16 +110,19 @@ class Corpus:
         assert result
         return result
 
-    def _commit_vocabulary(self, vocabulary: pa.Table, other_files: dict[str, StoragePath], metadata: Json) -> None:
+    def _commit_vocabulary(
+        self, vocabulary: pa.Table, other_files: dict[str, StoragePath], metadata: StageMetadata
+    ) -> None:
         file = write_vocabulary(self.writer.allocate_job_directory(), vocabulary)
-        self.writer.commit_stage("vocab", assign_part_names("vocab", [file]) | other_files, **metadata)
+        self.writer.commit_stage("vocab", assign_part_names("vocab", [file]) | other_files, metadata)
         self._counts = None
 
     def _transform_partitions(
         self, partitions: list[TokenizedPartition], backend: Backend
     ) -> tuple[list[TokenizedPartition], dict[str, StoragePath]]:
         """Apply `holdout` or `phrases`. Also returns their files, which belong to the vocabulary's stage."""
-        settings, job_directory = self.settings, self.writer.allocate_job_directory()
+        settings = self.settings
+        job_directory = self.writer.allocate_job_directory()
         output_directory = self.writer.allocate_job_directory()
         if settings.holdout:
             partitions, files = split_holdout(partitions, settings.holdout, backend, job_directory, output_directory)
@@ -116,7 +134,7 @@ class Corpus:
 
     def scan_input(self) -> list[TokenizedPartition]:
         """Scan the input, and commit its vocabulary. A cached vocabulary is never combined with a new scan."""
-        writer, source = self.writer, self._source
+        source = self._source
         if self._partitions is not None:
             return self._partitions
         if isinstance(source, RunReader):
@@ -128,26 +146,23 @@ class Corpus:
             if isinstance(source, ScannedSource):
                 result = source.result
             else:
-                result = scan_files(source, self.settings, backend, writer.allocate_job_directory())
+                result = scan_files(source, self.settings, backend, self.writer.allocate_job_directory())
             pretrained_counts = self._pretrained_counts
             requires_text = pretrained_counts is not None and pretrained_counts["word"].type != pa.int64()
             partitions = unify_word_types(result, backend, requires_text).partitions
             if not any(partition.token_count for partition in partitions):
                 raise SparkvecError(f"The corpus is empty: it has 0 tokens, with {result.describe_rows()}.")
-            log.log(
-                logging.WARNING if result.skipped.total() > result.row_count / 2 else logging.INFO,
-                "Counted the input: %s",
-                result.describe_rows(),
-            )
+            log_level = logging.WARNING if result.skipped.total() > result.row_count / 2 else logging.INFO
+            log.log(log_level, "Counted the input: %s", result.describe_rows())
             partitions, other_files = self._transform_partitions(partitions, backend)
             token_count = sum(partition.token_count for partition in partitions)
             self._dictionaries = Dictionaries([partition.counts_file for partition in partitions], backend)
             release_memory()
             vocabulary = build_vocabulary(partitions, self._dictionaries, self.settings, pretrained_counts)
             self._check_cached_vocabulary(vocabulary)
-            counts = self._subtract_pretrained_counts(vocabulary)
+            counts = _subtract_counts(vocabulary, pretrained_counts)
             dropped_token_count = token_count - int(counts.sum())
-            metadata = {
+            metadata: StageMetadata = {
                 "token_count": token_count,
                 "dropped_token_count": dropped_token_count,
                 "rows": result.summarize_rows(),
@@ -163,12 +178,6 @@ class Corpus:
         )
         self._partitions = partitions
         return partitions
-
-    def _subtract_pretrained_counts(self, vocabulary: pa.Table) -> Int64Array:
-        counts: Int64Array = to_numpy(vocabulary["count"])
-        if self._pretrained_counts is None:
-            return counts
-        return counts - look_up_counts(self._pretrained_counts, vocabulary["word"])
 
     def _check_cached_vocabulary(self, vocabulary: pa.Table) -> None:
         """A fingerprint only samples a large corpus, so an edit can go unnoticed until the corpus is counted again."""
@@ -190,37 +199,31 @@ class Corpus:
             vocabulary = read_vocabulary(files)
             other_files: dict[str, StoragePath] = {}
             for directory in ("holdout", "phrases"):
-                other_files |= self.writer.copy_files(directory, self._source.list_files("vocab", directory))
+                source_files = self._source.list_files("vocab", directory)
+                other_files |= copy_files(directory, source_files, self.writer.allocate_job_directory())
             self._commit_vocabulary(vocabulary, other_files, metadata | {"is_corpus_directory": False})
         return self.writer.list_files("vocab")
 
     def read_vocabulary(self) -> pa.Table:
-        """Call this after the stages that may scan the input. Text is `large_string`, since it may exceed 2 GiB."""
-        vocabulary = read_vocabulary(self._get_vocabulary_files())
-        words = vocabulary["word"]
-        return vocabulary if words.type == pa.int64() else vocabulary.set_column(1, "word", words.cast("large_string"))
+        """Call this after the stages that may scan the input."""
+        return read_vocabulary_table(self._get_vocabulary_files())
 
     def read_accumulated_counts(self) -> Int64Array:
         """Each word's count in the vocabulary, which after a warm start includes the earlier runs."""
         return to_numpy(read_vocabulary(self._get_vocabulary_files(), column_names=["count"])["count"])
 
     def read_counts(self) -> Int64Array:
-        """Each word's count in this corpus. After a warm start, the vocabulary's also includes the earlier runs.
-
-        Every call returns the same array, which must not be modified.
-        """
-        files = self._get_vocabulary_files()
+        """See `read_corpus_counts`. Every call returns the same array, which must not be modified."""
+        self._get_vocabulary_files()
         if self._counts is None:
-            if self.writer.stages["vocab"].metadata.get("is_accumulated"):
-                self._counts = self._subtract_pretrained_counts(read_vocabulary(files))
-            else:
-                self._counts = self.read_accumulated_counts()
+            self._counts = read_corpus_counts(self._get_finished_stage("vocab"), self._pretrained_counts)
             release_memory()
         return self._counts
 
     def get_shards(self) -> list[Shard]:
         if not self.find_cached_stage("corpus"):
-            writer, partitions = self.writer, self.scan_input()
+            writer = self.writer
+            partitions = self.scan_input()
             assert self._dictionaries
             with self._time_stage("encode"):
                 shards, pair_count = encode_corpus(
@@ -228,13 +231,14 @@ class Corpus:
                 )
                 files = assign_part_names("corpus", [shard.file for shard in shards], ".blocks")
                 block_counts = [shard.block_count for shard in shards]
-                writer.commit_stage("corpus", files, block_counts=block_counts, adjacent_pair_count=pair_count)
+                writer.commit_stage("corpus", files, {"block_counts": block_counts, "adjacent_pair_count": pair_count})
             writer.delete_unreferenced_files()
         shard_files, metadata = self._get_finished_stage("corpus")
         return list(map(Shard, shard_files, metadata["block_counts"], strict=True))
 
     def get_trainable_shards(self) -> list[Shard]:
-        shards, vocabulary_size = self.get_shards(), read_vocabulary_size(self._get_vocabulary_files())
+        shards = self.get_shards()
+        vocabulary_size = read_vocabulary_size(self._get_vocabulary_files())
         if vocabulary_size < 2 or not self._get_finished_stage("corpus").metadata["adjacent_pair_count"]:
             raise SparkvecError(
                 f"No training pairs: the corpus has {self._get_finished_stage('vocab').metadata['token_count']:,} "
@@ -256,6 +260,6 @@ class Corpus:
             self.prepare_input()
             with self._time_stage(stage.name):
                 files, metadata = stage.build(self)
-                self.writer.commit_stage(stage.name, assign_part_names(stage.name, files), **metadata)
+                self.writer.commit_stage(stage.name, assign_part_names(stage.name, files), metadata)
             self.writer.delete_unreferenced_files()
         return self._get_finished_stage(stage.name)

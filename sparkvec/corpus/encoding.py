@@ -44,8 +44,10 @@ def split_into_blocks(token_ids: Int32Array) -> Int32Array:
         max_offset = offsets[-1] + TOKENS_PER_BLOCK - 1
         index = int(sequence_ends.searchsorted(max_offset, "right")) - 1
         is_end_near = index >= 0 and sequence_ends[index] >= max_offset - MAX_UNSPLIT_SEQUENCE_LENGTH
-        is_last_block = max_offset >= len(token_ids)
-        offsets.append(len(token_ids) if is_last_block else int(sequence_ends[index]) if is_end_near else max_offset)
+        if max_offset >= len(token_ids):
+            offsets.append(len(token_ids))
+        else:
+            offsets.append(int(sequence_ends[index]) if is_end_near else max_offset)
     blocks = np.full((len(offsets) - 1, TOKENS_PER_BLOCK), PADDING_ID, np.int32)
     for position, index in enumerate(_compute_block_permutation(len(blocks)).tolist()):
         blocks[position, : offsets[index + 1] - offsets[index]] = token_ids[offsets[index] : offsets[index + 1]]

@@ -5,7 +5,8 @@ from typing import Any
 from sparkvec.config import Settings
 from sparkvec.numerics.layout import Int64Array
 
-MIN_EPOCH_COUNT, MAX_EPOCH_COUNT = 5, 20
+MIN_EPOCH_COUNT = 5
+MAX_EPOCH_COUNT = 20
 UPDATES_PER_ITEM = 250
 MIN_TRAINED_TOKEN_COUNT = 20_000_000
 

@@ -1,25 +1,52 @@
 """`sparkvec.train`, `sparkvec.vocab` and `sparkvec.cooccur`."""
 
+import inspect
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args, get_type_hints
 
 from sparkvec.backends.selection import BackendSelector, Session
+from sparkvec.config import Settings
 from sparkvec.config.training_settings import CooccurrenceOptions, CountingOptions, TrainingOptions
 from sparkvec.models.registry import COOCCURRENCE_MODEL
 from sparkvec.pipeline.commands import run_counting, run_training
-from sparkvec.pipeline.options import document_options
 from sparkvec.pipeline.request import Request
 from sparkvec.storage.paths import PathLike, translate_system_errors
 from sparkvec.training.epochs import EpochResult
 from sparkvec.vectors import Vectors
 from sparkvec.vectors.io.run_files import load_trained_run
 
+COMMAND_OPTION_DESCRIPTIONS = frozendict(
+    config="A TOML file of settings, which the other options override.",
+    master="A Spark master, an sc:// address, or in-process. Default: in-process, or local[*] from 1 GB of input.",
+    overwrite="Replace an earlier result in the run directory.",
+)
 
-@document_options
+
+def _describe_option(name: str) -> str:
+    if name in COMMAND_OPTION_DESCRIPTIONS:
+        return COMMAND_OPTION_DESCRIPTIONS[name]
+    field = Settings.model_fields[name]
+    return f"{field.description}" + ("" if field.default is None else f" Default: {field.default!r}.")
+
+
+def _document_options[F: Callable[..., Any]](function: F) -> F:
+    """Expand `**options: Unpack[...]` in the signature that notebooks complete from, and in the docstring's Args."""
+    signature = inspect.signature(function)
+    *parameters, options = signature.parameters.values()
+    option_types = get_type_hints(get_args(options.annotation)[0])
+    for name, annotation in option_types.items():
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    descriptions = "\n".join(f"    {name}: {_describe_option(name)}" for name in option_types)
+    function.__doc__ = f"{(function.__doc__ or '').rstrip()}\n{descriptions}\n"
+    return function
+
+
+@_document_options
 def train(
     corpus: Any = None,
     out: PathLike | None = None,
@@ -46,7 +73,8 @@ def train(
     )
     with translate_system_errors(), ExitStack() as stack:
         if not (out := request.out):
-            stack.callback(shutil.rmtree, out := tempfile.mkdtemp(prefix="sparkvec-"), ignore_errors=True)
+            out = tempfile.mkdtemp(prefix="sparkvec-")
+            stack.callback(shutil.rmtree, out, ignore_errors=True)
         with BackendSelector(spark, request.master) as backends:
             run_training(replace(request, out=out), backends)
         vectors = load_trained_run(out, is_temporary=not request.out)
@@ -54,7 +82,7 @@ def train(
         return vectors
 
 
-@document_options
+@_document_options
 def vocab(corpus: Any, out: PathLike, *, spark: Session | None = None, **options: Unpack[CountingOptions]) -> None:
     """Count and encode a corpus, so that `out` can replace it as the input of `train`.
 
@@ -68,7 +96,7 @@ def vocab(corpus: Any, out: PathLike, *, spark: Session | None = None, **options
         run_counting(request, backends)
 
 
-@document_options
+@_document_options
 def cooccur(
     corpus: Any, out: PathLike, *, spark: Session | None = None, **options: Unpack[CooccurrenceOptions]
 ) -> None:

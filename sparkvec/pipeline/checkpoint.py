@@ -1,27 +1,25 @@
 """The vectors of an unfinished run.
 
-Only a trainer can turn its checkpoint into vectors. So the trainer is rebuilt in a temporary run directory, from which
-it reads the checkpoint's files in place. That needs the metadata of the corpus's stages, and none of their files.
+Only a trainer can turn its checkpoint into vectors. It reads the checkpoint's files in place, and needs the vocabulary
+and the metadata of the other stages, but not their files.
 """
 
 import logging
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 
 from sparkvec.backends.in_process import InProcessBackend
 from sparkvec.config import Settings, get_implied_value
-from sparkvec.corpus.corpus import Corpus
+from sparkvec.corpus.corpus import StageResult, read_corpus_counts
 from sparkvec.errors import SparkvecError
 from sparkvec.models.registry import TRAINERS, resolve_settings
-from sparkvec.pipeline.planning import create_training_context
-from sparkvec.run_directory.manifest import Json, Manifest, PendingRun, StageRecord, read_manifest
+from sparkvec.run_directory.manifest import CheckpointMetadata, PendingRun, StageRecord, read_manifest
 from sparkvec.run_directory.migration import FORMAT_1_FINGERPRINT_PREFIX
 from sparkvec.run_directory.reader import RunReader
-from sparkvec.run_directory.writer import acquire_run_directory
 from sparkvec.storage.paths import PathLike, StoragePath, translate_system_errors
 from sparkvec.training.exporting import write_vector_files
-from sparkvec.training.rounds import read_checkpoint_files
+from sparkvec.training.planner import Plan
+from sparkvec.training.trainer import TrainingContext
 from sparkvec.training.warm_start import compute_init_fingerprint, get_pretrained_counts, load_pretrained_vectors
 from sparkvec.vectors import Vectors, load
 from sparkvec.vectors.io.loading import assign_labels
@@ -33,31 +31,9 @@ PROGRESS_SETTING_NAME = "checkpoint_progress"
 log = logging.getLogger(__name__)
 
 
-def describe_external_inputs(corpus: Corpus) -> Json:
-    """The entries of a checkpoint's metadata that describe its inputs outside the run directory."""
-    writer, init = corpus.writer, corpus.settings.init
-    stages = {name: corpus.find_cached_stage(name) for name in writer.specs if name not in writer.stages}
-    init_path = StoragePath.from_uri(init) if init else None
-    return {
-        "source_stages": {
-            name: {"file_count": len(stage.files), "metadata": stage.metadata}
-            for name, stage in stages.items()
-            if stage and name != "vectors"
-        },
-        "init_path": init_path.path if init_path and init_path.is_local else None,  # absolute, unlike the setting
-    }
-
-
-def _collect_stages(pending: PendingRun, checkpoint: StageRecord) -> dict[str, StageRecord]:
-    """The run's finished stages. The files of those in another directory are placeholders, which nothing opens."""
-    stages = dict(pending.stages)
-    for name, stage in checkpoint.metadata.get("source_stages", {}).items():
-        files = dict.fromkeys((f"{name}/{index}" for index in range(stage["file_count"])), name)
-        stages[name] = StageRecord(pending.specs[name].cache_key, {}, files, stage["metadata"])
-    return stages
-
-
-def _load_init_model(root: StoragePath, checkpoint: StageRecord, settings: Settings) -> Sequence[Vectors]:
+def _load_init_model(
+    root: StoragePath, checkpoint: StageRecord[CheckpointMetadata], settings: Settings
+) -> Sequence[Vectors]:
     if not settings.init:
         return []
     cause = f"The checkpoint of {root} needs the model that the run started from, init = {settings.init!r}"
@@ -72,25 +48,44 @@ def _load_init_model(root: StoragePath, checkpoint: StageRecord, settings: Setti
     return pretrained_vectors
 
 
-def _export_checkpoint(root: StoragePath, pending: PendingRun, checkpoint: StageRecord, top: int | None) -> Vectors:
+def _export_checkpoint(
+    root: StoragePath, pending: PendingRun, checkpoint: StageRecord[CheckpointMetadata], top: int | None
+) -> Vectors:
+    metadata = checkpoint.metadata
     values = {name: checkpoint.settings.get(name, get_implied_value(name)) for name in Settings.model_fields}
-    values |= {"init": checkpoint.metadata.get("init_path") or values["init"], "threads": None, "max_memory": None}
-    settings, round_count = resolve_settings(values), checkpoint.metadata["completed_round_count"]
+    settings = resolve_settings(values | {"init": metadata.init_path or values["init"]})
     pretrained_vectors = _load_init_model(root, checkpoint, settings)
     pretrained_counts = get_pretrained_counts(pretrained_vectors[0]) if pretrained_vectors else None
-    source, backend = RunReader(root, Manifest("run", _collect_stages(pending, checkpoint))), InProcessBackend()
-    backend.resources = replace(backend.resources, memory_bytes=1 << 62)  # the plan is restored, but never run
-    with (
-        tempfile.TemporaryDirectory(prefix="sparkvec-") as directory,
-        acquire_run_directory(directory, pending.specs | {"vectors": checkpoint.spec}, [], overwrite=False) as writer,
-    ):
-        writer.save_checkpoint({}, **checkpoint.metadata)
-        corpus = Corpus(source, settings, backend, writer, pretrained_counts, None)
-        context = create_training_context(corpus, pretrained_vectors, is_epoch_aligned=False)
+    stages = {name: StageResult([], stage["metadata"]) for name, stage in metadata.source_stages.items()}
+    for name, stage in pending.stages.items():
+        stages[name] = StageResult(stage.list_files(root, name), stage.metadata)
+    backend = InProcessBackend()
+    plan = Plan(
+        metadata.plan["replicas"],
+        metadata.plan["rounds"],
+        thread_count=1,
+        memory_bytes=backend.resources.memory_bytes // 2,  # the loaded vectors need the rest
+        is_epoch_aligned=metadata.is_epoch_aligned,
+        has_working_sets=metadata.has_working_sets,
+    )
+    with tempfile.TemporaryDirectory(prefix="sparkvec-") as directory:
+        context = TrainingContext(
+            settings,
+            plan,
+            metadata.initial_thread_count,
+            backend,
+            StoragePath.from_uri(directory),
+            stages,
+            pending.stages["vocab"].list_files(root, "phrases"),
+            read_corpus_counts(stages["vocab"], pretrained_counts),
+            pretrained_vectors,
+        )
         trainer = TRAINERS[settings.model](context)
-        writer.record_settings("vectors", {PROGRESS_SETTING_NAME: trainer.get_progress(round_count)})
-        export = trainer.prepare_export(read_checkpoint_files(root, checkpoint), round_count)
-        return read_run(writer.preview_stage("vectors", write_vector_files(context, export, top)), top, eager=True)
+        export = trainer.prepare_export(checkpoint.group_files(root), metadata.completed_round_count)
+        files = write_vector_files(context, export, top)
+        progress = trainer.get_progress(metadata.completed_round_count)
+        stored_settings = checkpoint.settings | trainer.effective_settings | {PROGRESS_SETTING_NAME: progress}
+        return read_run(RunReader.from_files(context.job_root, "vectors", stored_settings, files), top, eager=True)
 
 
 def _read_pending_run(root: StoragePath) -> PendingRun | None:

@@ -18,7 +18,8 @@ from sparkvec.run_directory.manifest import Json
 from sparkvec.storage.paths import StoragePath
 from sparkvec.vectors.hybrid import combine
 
-COUNTS_DIRECTORY, REPORT_DIRECTORY = "counts", "report"
+COUNTS_DIRECTORY = "counts"
+REPORT_DIRECTORY = "report"
 
 
 class _StrictConfig(BaseModel):
@@ -56,10 +57,11 @@ def _validate_experiment(config: _ExperimentConfig) -> None:
         if not re.fullmatch(r"[^\W_][\w.+-]*", name) or [*map(str.lower, names)].count(name.lower()) > 1:
             raise SparkvecError(f"{name!r} cannot name a model. It must be unique, and valid as a directory name.")
     for name, model_settings in config.models.items():
-        for setting_name in normalize_keys(model_settings).keys() & {*CORPUS_SETTING_NAMES, "init"}:
+        if setting_name := min(normalize_keys(model_settings).keys() & {*CORPUS_SETTING_NAMES, "init"}, default=None):
             raise SparkvecError(f"[models.{name}] sets {setting_name}, but the models share one count of the corpus.")
     for name, hybrid in config.hybrids.items():
-        for source_name in set(hybrid.models) - config.models.keys():
+        if unknown_names := sorted(set(hybrid.models) - config.models.keys()):
+            source_name = unknown_names[0]
             raise SparkvecError(f"[hybrids.{name}] names {source_name!r}, and there is no [models.{source_name}].")
 
 
@@ -89,13 +91,10 @@ def _train_models(request: Request, config: _ExperimentConfig) -> dict[str, Stor
             run_training(request, backends)
             return {root.name: root}
         settings = max(model_settings.values(), key=lambda values: len(TRAINERS[values["model"]].required_stages))
-        run_counting(
-            replace(request, out=root / COUNTS_DIRECTORY, explicit_settings=settings), backends, settings["model"]
-        )
-        for name, settings in model_settings.items():
-            run_training(
-                replace(request, corpus=root / COUNTS_DIRECTORY, out=root / name, explicit_settings=settings), backends
-            )
+        counts_directory = root / COUNTS_DIRECTORY
+        run_counting(replace(request, out=counts_directory, explicit_settings=settings), backends, settings["model"])
+        for name, values in model_settings.items():
+            run_training(replace(request, corpus=counts_directory, out=root / name, explicit_settings=values), backends)
     return {name: root / name for name in model_settings}
 
 
@@ -110,7 +109,8 @@ def run_experiment(options: dict[str, Any]) -> ExperimentResult:
     _validate_experiment(config)
     WordDatasets.from_request(request)  # an invalid file is rejected before the corpus is counted
     request = _add_evaluation_files(request, config.evaluate) if config.evaluate else request
-    root, models = request.output_directory, _train_models(request, config)
+    root = request.output_directory
+    models = _train_models(request, config)
     for name, hybrid in config.hybrids.items():
         source_models = {source_name: models[source_name] for source_name in hybrid.models}
         combine(source_models, root / name, hybrid.scale, overwrite=request.overwrite)

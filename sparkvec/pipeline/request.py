@@ -37,7 +37,9 @@ class Request:
         """Options that are not None override those of the settings file `config`."""
         values = read_toml(config) if config else {}
         values |= {name: value for name, value in options.items() if value is not None}
-        corpus, out, master = values.pop("corpus", []), values.pop("out", None), values.pop("master", None)
+        corpus = values.pop("corpus", [])
+        out = values.pop("out", None)
+        master = values.pop("master", None)
         overwrite = values.pop("overwrite", False)
         if not isinstance(overwrite, bool) or isinstance(corpus, int | float) or isinstance(out, int | float | list):
             raise SparkvecError("Invalid settings: corpus and out must be paths, and overwrite true or false.")

@@ -1,7 +1,7 @@
 """Which stages a command needs, with which settings, and how they relate to those that are stored.
 
-Every stage depends on the vocabulary, so its cache key extends the vocabulary's. Stored settings take the place of
-defaults, so a run stays valid when a default changes or a setting is added.
+Every stage depends on the vocabulary, so its cache key extends the vocabulary's. Stored settings take precedence
+over defaults, so a run stays valid when a default changes or a setting is added.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -17,14 +17,14 @@ from sparkvec.storage.paths import StoragePath
 FINGERPRINT_NAMES = ("corpus_fingerprint", "init_fingerprint")
 
 
-def list_stages(settings: Settings, trains: bool) -> dict[str, tuple[str, ...]]:
+def list_stages(settings: Settings, includes_training: bool) -> dict[str, tuple[str, ...]]:
     """The names of the settings that each stage depends on, in execution order."""
     stages = {"vocab": VOCABULARY_SETTING_NAMES}
     if settings.input_format != "counts":
         stages["corpus"] = VOCABULARY_SETTING_NAMES
     for stage in TRAINERS[settings.model].required_stages:
         stages[stage.name] = VOCABULARY_SETTING_NAMES + stage.setting_names
-    return stages | ({"vectors": CACHE_KEY_SETTING_NAMES} if trains else {})
+    return stages | ({"vectors": CACHE_KEY_SETTING_NAMES} if includes_training else {})
 
 
 def _read_stored_settings(spec: StageSpec, names: Iterable[str]) -> Json:
@@ -37,7 +37,7 @@ def _find_conflicts(stored_settings: Json, explicit_settings: Json) -> Json:
 
 
 def inherit_stored_settings(
-    explicit_settings: Json, defaults: Json, root: StoragePath, manifest: Manifest, trains: bool
+    explicit_settings: Json, defaults: Json, root: StoragePath, manifest: Manifest, includes_training: bool
 ) -> Json:
     """The settings of the stages in `root` that the command needs. An explicit one that differs is an error."""
     inherited: Json = {}
@@ -54,10 +54,10 @@ def inherit_stored_settings(
             inherited.update(stored_settings)
         return bool(specs)
 
-    if not (trains and inherit_stage("vectors", CACHE_KEY_SETTING_NAMES)):
+    if not (includes_training and inherit_stage("vectors", CACHE_KEY_SETTING_NAMES)):
         inherit_stage("vocab", VOCABULARY_SETTING_NAMES)
         settings = resolve_settings(defaults | inherited | explicit_settings)
-        for stage_name, setting_names in list_stages(settings, trains=False).items():
+        for stage_name, setting_names in list_stages(settings, includes_training=False).items():
             inherit_stage(stage_name, setting_names)
     return inherited
 
@@ -65,34 +65,42 @@ def inherit_stored_settings(
 def inherit_source_settings(explicit_settings: Json, source: RunReader) -> Json:
     """The settings that the counts of `source` were made with. A derived stage's are only defaults."""
     inherited = _read_stored_settings(source.get_stage("vocab").spec, VOCABULARY_SETTING_NAMES)
-    for name, value in _find_conflicts(inherited | {"init": None}, explicit_settings).items():
+    if conflicts := _find_conflicts(inherited | {"init": None}, explicit_settings):
+        name, value = next(iter(conflicts.items()))
         raise SparkvecError(f"{source.root} was counted with {name} = {value!r}. Pass the raw corpus as CORPUS.")
-    for stage_name, setting_names in list_stages(resolve_settings(inherited | explicit_settings), trains=False).items():
+    for stage_name, setting_names in list_stages(
+        resolve_settings(inherited | explicit_settings), includes_training=False
+    ).items():
         if stage_name in source.stages:
             inherited |= _read_stored_settings(source.stages[stage_name].spec, setting_names)
     return inherited
 
 
-def build_stage_specs(settings: Settings, fingerprints: Json, trains: bool) -> dict[str, StageSpec]:
-    specs, all_settings = {}, settings.dump_redacted_settings()
-    for stage_name, setting_names in list_stages(settings, trains).items():
+def build_stage_specs(settings: Settings, fingerprints: Json, includes_training: bool) -> dict[str, StageSpec]:
+    specs = {}
+    all_settings = settings.dump_redacted_settings()
+    for stage_name, setting_names in list_stages(settings, includes_training).items():
         stage_settings = {name: all_settings[name] for name in setting_names}
-        specs[stage_name] = StageSpec(
-            stage_settings | fingerprints, all_settings if stage_name == "vectors" else stage_settings
-        )
+        shown_settings = all_settings if stage_name == "vectors" else stage_settings
+        specs[stage_name] = StageSpec(stage_settings | fingerprints, shown_settings)
     return specs
 
 
 type FingerprintMatcher = Callable[[str, str], bool]  # given a name and a stored value, whether it is this input's
 
 
-def extends_key(stored_spec: StageSpec, cache_key: Json, is_same_input: FingerprintMatcher) -> bool:
+def _extends_key(stored_spec: StageSpec, cache_key: Json, is_same_input: FingerprintMatcher) -> bool:
     """Whether a stored stage has the settings and the inputs of `cache_key`, whichever version wrote it."""
     settings = {name: value for name, value in cache_key.items() if name not in FINGERPRINT_NAMES}
+
+    def has_same_fingerprint(name: str) -> bool:
+        stored = stored_spec.cache_key.get(name)
+        return stored == cache_key.get(name) or (
+            stored is not None and name in cache_key and is_same_input(name, stored)
+        )
+
     return _read_stored_settings(stored_spec, settings) == settings and all(
-        stored == cache_key.get(name) or (stored is not None and name in cache_key and is_same_input(name, stored))
-        for name in FINGERPRINT_NAMES
-        for stored in [stored_spec.cache_key.get(name)]
+        map(has_same_fingerprint, FINGERPRINT_NAMES)
     )
 
 
@@ -104,7 +112,7 @@ def adopt_stored_keys(
     for manifest in manifests:
         for stage_name, spec in specs.items():
             for stored_spec in manifest.list_specs(stage_name):
-                if extends_key(stored_spec, spec.cache_key, is_same_input):
+                if _extends_key(stored_spec, spec.cache_key, is_same_input):
                     adopted_specs[stage_name] = StageSpec(stored_spec.cache_key, spec.settings)
     return adopted_specs
 
@@ -121,12 +129,13 @@ def find_obsolete_stages(
     stage_names = [
         name
         for name, stage in manifest.stages.items()
-        if name not in (*specs, "vectors") and not extends_key(stage.spec, vocabulary_key, is_same_input)
+        if name not in (*specs, "vectors") and not _extends_key(stage.spec, vocabulary_key, is_same_input)
     ]
+    replaceable_names = {"corpus"}
     replaced_vectors = manifest.stages.get("vectors") if "vectors" in specs else None
-    trainer_class = TRAINERS.get(replaced_vectors.settings.get("model", "")) if replaced_vectors else None
-    replaceable_names = {"corpus", *(stage.name for stage in (trainer_class.required_stages if trainer_class else ()))}
-    for name in set(stage_names) - replaceable_names:
+    if replaced_vectors and (trainer_class := TRAINERS.get(replaced_vectors.settings.get("model", ""))):
+        replaceable_names.update(stage.name for stage in trainer_class.required_stages)
+    if name := min(set(stage_names) - replaceable_names, default=None):
         raise SparkvecError(
             f"{root / name} uses the word ids of the vocabulary that this command would replace, and the command does "
             "not rebuild it. Choose another --out, or replace both with `sparkvec cooccur --overwrite`."

@@ -7,10 +7,10 @@ until a new one replaces it.
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
@@ -27,7 +27,50 @@ RUN_OUTPUT_NAMES = (
 )
 _UNMOVED_MANIFEST_DIRECTORY = f"{STAGING_DIRECTORY}/manifests"
 
+
 type Json = dict[str, Any]
+
+
+class StageMetadata(TypedDict, total=False):
+    """Each stage has its own group of these keys. Format 1 lacks some of the vocabulary's."""
+
+    # vocab
+    token_count: int
+    dropped_token_count: int  # by min_count and max_vocab
+    rows: Json  # as in metrics.json
+    is_accumulated: bool  # the counts include those of a pretrained model
+    is_corpus_directory: bool  # the run directory also holds the corpus's files
+    # corpus
+    block_counts: list[int]  # of each file
+    adjacent_pair_count: int
+    # cooccurrence
+    nonzero_count: int
+    # vectors
+    plan: dict[str, int]
+
+
+class SourceStage(TypedDict):
+    """A finished stage that a run reads from another directory."""
+
+    file_count: int
+    metadata: StageMetadata
+
+
+@dataclass(frozen=True)
+class CheckpointMetadata:
+    """The progress of a training run. The defaults also describe a checkpoint of format 1, which lacks those keys."""
+
+    plan: dict[str, int]  # the settings `replicas` and `rounds`, as planned
+    initial_thread_count: int  # of each replica
+    epoch_loss_totals: list[tuple[float, int]]  # the summed loss, and the number of its terms
+    completed_round_count: int = 0
+    is_epoch_aligned: bool = False
+    has_working_sets: bool = False
+    elapsed_seconds: float = 0.0
+    monitor_seconds: float = 0.0  # the part of `elapsed_seconds` for scores and callbacks
+    scores: list[Json] = field(default_factory=list)  # as in metrics.json
+    source_stages: dict[str, SourceStage] = field(default_factory=dict)
+    init_path: str | None = None  # of a local `init`; absolute, unlike the setting
 
 
 def _check_relative_paths(paths: Iterable[str]) -> None:
@@ -45,21 +88,30 @@ class StageSpec:
 
 
 @dataclass
-class StageRecord:
+class StageRecord[Metadata = StageMetadata]:
     """A finished stage, or a checkpoint of an unfinished one."""
 
     cache_key: Json
     settings: Json
     files: dict[str, str]  # published name → current path, both relative to the run directory
-    metadata: Json
+    metadata: Metadata
 
     def __post_init__(self) -> None:
-        if not all(isinstance(value, dict) for value in vars(self).values()):
+        if not all(isinstance(value, dict | CheckpointMetadata) for value in vars(self).values()):
             raise TypeError("each entry of a stage must be an object")
         _check_relative_paths([*self.files, *self.files.values()])
 
     def select_files(self, directory: str) -> dict[str, str]:
         return {name: source for name, source in self.files.items() if name.partition("/")[0] == directory}
+
+    def list_files(self, root: StoragePath, directory: str) -> list[StoragePath]:
+        """The files of `directory` in the run directory `root`, unless a publication is moving them."""
+        return [root / source for source in self.select_files(directory).values()]
+
+    def group_files(self, root: StoragePath) -> dict[str, Sequence[StoragePath]]:
+        """`list_files` for each directory."""
+        directories = {name.partition("/")[0] for name in self.files}
+        return {directory: self.list_files(root, directory) for directory in directories}
 
     @property
     def spec(self) -> StageSpec:
@@ -72,7 +124,7 @@ class PendingRun:
 
     specs: dict[str, StageSpec]  # in execution order; the last is the target stage
     stages: dict[str, StageRecord] = field(default_factory=dict)
-    checkpoint: StageRecord | None = None  # of the target stage
+    checkpoint: StageRecord[CheckpointMetadata] | None = None  # of the target stage
     failed: bool = False  # its input was rejected, so a corrected command may differ from it
 
     def __post_init__(self) -> None:
@@ -146,7 +198,8 @@ def parse_manifest(data: bytes, path: StoragePath) -> Manifest | None:
         manifest = Manifest(document["artifact_type"], _parse_stage_records(document["stages"]))
         if pending := document["pending"]:
             specs = {name: StageSpec(**entry) for name, entry in pending["specs"].items()}
-            checkpoint = pending["checkpoint"] and StageRecord(**pending["checkpoint"])
+            if checkpoint := pending["checkpoint"]:
+                checkpoint = StageRecord(**checkpoint | {"metadata": CheckpointMetadata(**checkpoint["metadata"])})
             manifest.pending = PendingRun(specs, _parse_stage_records(pending["stages"]), checkpoint, pending["failed"])
         if publication := document["publication"]:
             manifest.publication = Publication(**publication)

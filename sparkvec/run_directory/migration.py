@@ -1,6 +1,6 @@
 """Reading format 1 manifests. The migration runs in memory; the next command that writes stores format 2."""
 
-from typing import Any
+from sparkvec.run_directory.manifest import Json
 
 # Marks a fingerprint that was computed as in format 1, from names, sizes and modification times alone.
 FORMAT_1_FINGERPRINT_PREFIX = "format-1:"
@@ -21,7 +21,7 @@ _CHECKPOINT_DIRECTORIES = frozendict(
 )
 
 
-def _migrate_spec(key: dict[str, Any]) -> dict[str, Any]:
+def _migrate_spec(key: Json) -> Json:
     settings = {name: value for name, value in key.items() if name not in _FINGERPRINT_KEYS}
     fingerprints = {new: FORMAT_1_FINGERPRINT_PREFIX + key[old] for old, new in _FINGERPRINT_KEYS.items() if old in key}
     if "words" in settings:
@@ -29,12 +29,12 @@ def _migrate_spec(key: dict[str, Any]) -> dict[str, Any]:
     return {"cache_key": settings | fingerprints, "settings": settings}
 
 
-def _migrate_stage(stage: dict[str, Any]) -> dict[str, Any]:
+def _migrate_stage(stage: Json) -> Json:
     metadata = {_METADATA_KEYS.get(name, name): value for name, value in stage["facts"].items()}
     return _migrate_spec(stage["key"]) | {"files": stage["files"], "metadata": metadata}
 
 
-def _migrate_pending_run(pending: dict[str, Any]) -> dict[str, Any]:
+def _migrate_pending_run(pending: Json) -> Json:
     checkpoint = pending["checkpoint"] and _migrate_stage(pending["checkpoint"])
     if checkpoint:
         paths = ((*name.split("/"), path) for name, path in checkpoint["files"].items())
@@ -47,13 +47,13 @@ def _migrate_pending_run(pending: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def migrate_format_1(document: dict[str, Any]) -> dict[str, Any]:
+def migrate_format_1(document: Json) -> Json:
     """The format 2 equivalent of a format 1 manifest."""
     stages = {name: _migrate_stage(stage) for name, stage in document["stages"].items()}
     for name in stages.keys() - {"vocab", "corpus", "cooccurrence"}:
         # Format 1 has one `settings`, which may be an earlier command's. The stage's own key takes precedence.
-        shared_settings, stage_settings = document["settings"], stages[name]["settings"]
-        stages[name]["settings"] = shared_settings | (stage_settings if "min_count" in stage_settings else {})
+        stage_settings = stages[name]["settings"]
+        stages[name]["settings"] = document["settings"] | (stage_settings if "min_count" in stage_settings else {})
     return {
         "artifact_type": "neighbors" if document["kind"] == "table of neighbours" else document["kind"],
         "stages": stages,

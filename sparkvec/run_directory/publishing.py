@@ -72,9 +72,8 @@ def apply_publication(root: StoragePath, manifest: Manifest) -> None:
     for name in publication.obsolete_files:
         (root / name).delete()
     for directory in {(root / name).parent for name in publication.obsolete_files}:
-        if remaining_names := {path.relative_to(root) for path, _ in directory.list_entries()}.intersection(
-            publication.obsolete_files
-        ):
+        names = {path.relative_to(root) for path, _ in directory.list_entries()}
+        if remaining_names := names.intersection(publication.obsolete_files):
             raise SparkvecError(f"Cannot delete {root / min(remaining_names)}. Run the same command again.")
         directory.delete_if_empty()
     for stage in manifest.stages.values():

@@ -1,5 +1,6 @@
 """Reading the published stages of a run directory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sparkvec.errors import SparkvecError
@@ -19,6 +20,12 @@ class RunReader:
         root = StoragePath.from_uri(path)
         manifest = read_manifest(root)
         return cls(root, manifest) if manifest else None
+
+    @classmethod
+    def from_files(cls, root: StoragePath, name: str, settings: Json, files: Mapping[str, StoragePath]) -> RunReader:
+        """A reader of `files` inside `root`, as if they had been published as the stage `name`."""
+        paths = {published_name: file.relative_to(root) for published_name, file in files.items()}
+        return cls(root, Manifest("run", {name: StageRecord({}, settings, paths, {})}))
 
     @property
     def stages(self) -> dict[str, StageRecord]:

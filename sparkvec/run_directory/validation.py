@@ -38,9 +38,9 @@ def _create_manifest(root: StoragePath, artifact_type: str, overwrite: bool) -> 
 
 
 def _check_unmanaged_files(root: StoragePath, manifest: Manifest, output_names: Iterable[str]) -> None:
-    managed_names = manifest.get_published_names().union(
-        manifest.publication.obsolete_files if manifest.publication else ()
-    )
+    managed_names = manifest.get_published_names()
+    if manifest.publication:
+        managed_names.update(manifest.publication.obsolete_files)
     for file in (file for name in output_names for file in (root / name).list_files()):
         if file.relative_to(root) not in managed_names and not file.name.startswith("."):
             raise SparkvecError(f"{file} was not written by sparkvec. Move it, or choose another --out.")

@@ -11,25 +11,40 @@ from sparkvec.run_directory.lock import RunLock
 from sparkvec.run_directory.manifest import (
     MANIFEST_NAME,
     STAGING_DIRECTORY,
+    CheckpointMetadata,
     Manifest,
     PendingRun,
+    StageMetadata,
     StageRecord,
     StageSpec,
     assign_part_names,
     write_manifest,
 )
 from sparkvec.run_directory.publishing import apply_publication, plan_publication
-from sparkvec.run_directory.reader import RunReader
 from sparkvec.run_directory.validation import require_directory, validate_directory
 from sparkvec.storage.paths import PathLike, StoragePath, generate_unique_path
+
+
+def copy_files(directory: str, files: Iterable[StoragePath], job_directory: StoragePath) -> dict[str, StoragePath]:
+    """Stage copies of small Parquet `files` in `job_directory`, to be published as the parts of `directory`."""
+    copies = []
+    for file in files:
+        copies.append(generate_unique_path(job_directory))
+        copies[-1].write_bytes(file.read_bytes())
+        copies[-1].restrict_permissions(file.get_permissions())
+    return assign_part_names(directory, copies)
 
 
 class RunWriter:
     """A run directory whose lock this driver holds. Create one with `acquire_run_directory`."""
 
     def __init__(self, lock: RunLock, manifest: Manifest, specs: dict[str, StageSpec]) -> None:
-        self.root, self.specs = lock.root, specs
-        self._lock, self._manifest, self._pending = lock, manifest, PendingRun(specs)
+        self.root = lock.root
+        self.job_root = lock.root / STAGING_DIRECTORY / "jobs"
+        self.specs = specs
+        self._lock = lock
+        self._manifest = manifest
+        self._pending = PendingRun(specs)
         self._commit_counter = itertools.count()
 
     @property
@@ -42,16 +57,16 @@ class RunWriter:
         return self._manifest.stages
 
     @property
-    def checkpoint(self) -> StageRecord | None:
+    def checkpoint(self) -> StageRecord[CheckpointMetadata] | None:
         return self._pending.checkpoint
 
     def allocate_job_directory(self) -> StoragePath:
         """A new directory for the files of one job. It is deleted once no stage or checkpoint references it."""
-        return generate_unique_path(self.root / STAGING_DIRECTORY / "jobs")
+        return generate_unique_path(self.job_root)
 
     def list_files(self, stage_name: str, directory: str | None = None) -> list[StoragePath]:
         """See `RunReader.list_files`."""
-        return [self.root / source for source in self.stages[stage_name].select_files(directory or stage_name).values()]
+        return self.stages[stage_name].list_files(self.root, directory or stage_name)
 
     def write_files(self, contents: Mapping[str, bytes]) -> dict[str, StoragePath]:
         """Stage a file for each published name in `contents`."""
@@ -61,31 +76,20 @@ class RunWriter:
             file.write_bytes(contents[name])
         return files
 
-    def copy_files(self, directory: str, files: Iterable[StoragePath]) -> dict[str, StoragePath]:
-        """Stage copies of small Parquet `files`, to be published as the parts of `directory`."""
-        job_directory, copies = self.allocate_job_directory(), []
-        for file in files:
-            copies.append(generate_unique_path(job_directory))
-            copies[-1].write_bytes(file.read_bytes())
-            copies[-1].restrict_permissions(file.get_permissions())
-        return assign_part_names(directory, copies)
-
     def record_settings(self, stage_name: str, settings: Mapping[str, Any]) -> None:
         """Add effective values to the settings that the stage and its checkpoints will be committed with."""
         self.specs[stage_name].settings.update(settings)
 
-    def preview_stage(self, stage_name: str, files: Mapping[str, StoragePath]) -> RunReader:
-        """A reader of staged `files`, as if they were published."""
-        return RunReader(self.root, Manifest("run", {stage_name: self._build_record(stage_name, files, {})}))
-
-    def commit_stage(self, stage_name: str, files: Mapping[str, StoragePath], **metadata: Any) -> None:
+    def commit_stage(
+        self, stage_name: str, files: Mapping[str, StoragePath], metadata: StageMetadata | None = None
+    ) -> None:
         """Record a finished stage. `files` maps each published name to the successful attempt's path."""
-        self.stages[stage_name] = self._build_record(stage_name, files, metadata)
+        self.stages[stage_name] = self._build_record(stage_name, files, metadata or StageMetadata())
         if stage_name == self._pending.target_stage:
             self._pending.checkpoint = None
         self._commit()
 
-    def save_checkpoint(self, files: Mapping[str, StoragePath], **metadata: Any) -> None:
+    def save_checkpoint(self, files: Mapping[str, StoragePath], metadata: CheckpointMetadata) -> None:
         """Record the progress of the target stage, and delete the previous checkpoint."""
         self._pending.checkpoint = self._build_record(self._pending.target_stage, files, metadata)
         self._commit()
@@ -93,9 +97,9 @@ class RunWriter:
 
     def delete_unreferenced_files(self) -> None:
         """Delete the job directories in which no stage or checkpoint has a file."""
-        job_directories = (self.root / STAGING_DIRECTORY / "jobs").list_entries()
+        job_directories = self.job_root.list_entries()
         self._lock.check_held()  # after the listing, which therefore has no directory of a newer driver
-        records = [*self.stages.values(), *filter(None, [self.checkpoint])]
+        records: list[StageRecord[Any]] = [*self.stages.values(), *filter(None, [self.checkpoint])]
         referenced = {(self.root / source).parent for record in records for source in record.files.values()}
         for job_directory, _ in job_directories:
             if job_directory not in referenced:
@@ -109,14 +113,15 @@ class RunWriter:
         retained = {name: stage for name, stage in manifest.stages.items() if name not in obsolete_stages}
         stages = retained | stages
         manifest.publication = plan_publication(self.root, manifest, stages)
-        manifest.stages, manifest.pending = stages, None
+        manifest.stages = stages
+        manifest.pending = None
         self._commit()
         self._finish_publication()
         self._delete_staging_directory()
 
-    def _build_record(self, stage_name: str, files: Mapping[str, StoragePath], metadata: dict[str, Any]) -> StageRecord:
-        spec, paths = self.specs[stage_name], {name: file.relative_to(self.root) for name, file in files.items()}
-        return StageRecord(spec.cache_key, spec.settings, paths, metadata)
+    def _build_record[M](self, stage_name: str, files: Mapping[str, StoragePath], metadata: M) -> StageRecord[M]:
+        paths = {name: file.relative_to(self.root) for name, file in files.items()}
+        return StageRecord(self.specs[stage_name].cache_key, self.specs[stage_name].settings, paths, metadata)
 
     def _commit(self) -> None:
         self._lock.check_held()

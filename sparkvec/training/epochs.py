@@ -1,6 +1,5 @@
 """The result of an epoch, and the interface through which the round loop has it scored."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,16 +7,6 @@ from sparkvec.run_directory.manifest import Json
 from sparkvec.vectors import Vectors
 
 type DatasetScores = dict[str, dict[str, float | None]]  # by data set, then by metric
-
-METRIC_LABELS = frozendict(
-    accuracy="accuracy",
-    semantic="semantic",
-    syntactic="syntactic",
-    spearman="Spearman",
-    hit_rate="hit rate",
-    ndcg="NDCG",
-    popularity_hit_rate="popularity",
-)
 
 
 @dataclass(frozen=True)
@@ -52,14 +41,3 @@ class EpochMonitor(Protocol):
 def list_score_entries(epoch: int, scores: DatasetScores) -> list[Json]:
     """An epoch's entries in the `scores` of metrics.json."""
     return [{"epoch": epoch, "dataset": name, **metrics} for name, metrics in scores.items()]
-
-
-def _describe_metrics(metrics: Mapping[str, float | None]) -> str:
-    values = {label: metrics.get(name) for name, label in METRIC_LABELS.items()}
-    return ", ".join(f"{label} {value:.4f}" for label, value in values.items() if value is not None) or "no score"
-
-
-def describe_epoch(epoch: int, epoch_count: int, scores: DatasetScores) -> str:
-    """The line that the progress output shows for an epoch's `scores`."""
-    descriptions = (f"{name}: {_describe_metrics(metrics)}" for name, metrics in scores.items())
-    return f"Epoch {epoch}/{epoch_count}: {'; '.join(descriptions)}"

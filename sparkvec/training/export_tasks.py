@@ -1,4 +1,4 @@
-"""Writing trained rows as the run's Parquet files, one row block for each call."""
+"""Writing trained rows as the run's Parquet files, one parameter shard for each call."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
@@ -19,19 +19,19 @@ def check_weights(matrix: Float32Array, rate: float) -> None:
         raise DivergedError.from_rate(rate)
 
 
-def export_block(
-    read_block: Callable[[int], Iterable[Float32Array]],
+def export_shard(
+    read_shard: Callable[[int], Iterable[Float32Array]],
     matrix_count: int,
     vocabulary_files: Sequence[StoragePath],
     rate: float,
     job_directory: StoragePath,
-    block_index: int,
+    shard_index: int,
     rows: slice,
 ) -> list[StoragePath]:
-    """Write the first `matrix_count` matrices of `read_block(block_index)`: the vectors, then the output vectors."""
+    """Write the first `matrix_count` matrices of `read_shard(shard_index)`: the vectors, then the output vectors."""
     vocabulary = read_vocabulary(vocabulary_files, rows)
     files = []
-    for matrix in islice(read_block(block_index), matrix_count):
+    for matrix in islice(read_shard(shard_index), matrix_count):
         check_weights(matrix, rate)
         files.append(generate_unique_path(job_directory))
         write_vectors(files[-1], rows.start, vocabulary["word"], to_numpy(vocabulary["count"]), matrix)

@@ -29,7 +29,7 @@ MAX_SCALING_THREAD_COUNT = 16  # of one replica; each further thread is assumed 
 DRIVER_BYTES_PER_WORD = 60  # the counts and the tables, during training
 EXTRA_DRIVER_BYTES_PER_WORD = 120  # for a warm start, and again for subwords
 MAX_LOCAL_MEMORY_FRACTION = 0.75  # that working sets are sized for; the page cache and other programs need the rest
-MIN_MODEL_LIMIT_BYTES = 64 << 20  # what a `max_memory` that the libraries alone would exhaust still leaves for rows
+MIN_MODEL_LIMIT_BYTES = 64 << 20  # what a `max_memory` below the fixed overhead still leaves for rows
 
 
 class CountHistogram(NamedTuple):
@@ -42,9 +42,8 @@ class CountHistogram(NamedTuple):
     def from_counts(cls, counts: Int64Array) -> CountHistogram:
         counts, word_counts = np.unique(counts[counts > 0], return_counts=True)
         _, bins = np.unique((8 * np.log2(counts)).astype(np.int64), return_inverse=True)
-        return cls(
-            np.bincount(bins, counts * word_counts) / np.bincount(bins, word_counts), np.bincount(bins, word_counts)
-        )
+        bin_word_counts = np.bincount(bins, word_counts)
+        return cls(np.bincount(bins, counts * word_counts) / bin_word_counts, bin_word_counts)
 
     def estimate_distinct_words(self, corpus_fraction: float) -> float:
         """In a random sample of the tokens. Clustered occurrences give fewer."""
@@ -82,8 +81,8 @@ class Plan:
     round_count: int
     thread_count: int
     memory_bytes: int  # of one replica
-    storage_bytes: int  # the peak in the run directory
-    seconds: float
+    storage_bytes: int = 0  # the peak in the run directory
+    seconds: float = 0.0
     exchange_seconds: float = 0.0  # the part of `seconds` outside the kernels
     task_bytes: int = BUSY_WORKER_BYTES  # the peak of a worker in any task other than training
     executor_memory_bytes: int = 0  # the peak of all the Python workers of one executor, in any stage
@@ -91,7 +90,7 @@ class Plan:
     is_epoch_aligned: bool = False  # every epoch ends where a round does
     has_working_sets: bool = False  # a replica holds only the rows that its partition of a round uses
     working_set_fraction: float = 1.0  # of the model's rows, expected in the longest round
-    max_generation_count: int = 1  # of files for one row block, before they are compacted
+    max_generation_count: int = 1  # of files for one parameter shard, before they are compacted
 
     def __str__(self) -> str:
         return (
@@ -120,21 +119,22 @@ class CostModel(Protocol):
 
 
 def describe_workload(corpus: Corpus, shards: Sequence[Shard]) -> Workload:
-    counts, block_count = corpus.read_counts(), sum(shard.block_count for shard in shards)
+    counts = corpus.read_counts()
+    block_count = sum(shard.block_count for shard in shards)
     histogram = CountHistogram.from_counts(counts)
     return Workload(len(counts), int(counts.sum()), block_count, corpus.writer.root.is_local, histogram)
 
 
 def partition_model_rows(vocabulary_size: int, dim: int, has_working_sets: bool = False) -> list[slice]:
-    """Equal row blocks of about 8 MB for each matrix: the unit of merging and of the saved vectors.
+    """Equal parameter shards of about 8 MB for each matrix: the unit of merging and of the saved vectors.
 
-    With working sets a round opens many files for each block, so blocks grow to 32 MB before there are over 64.
+    With working sets a round opens many files for each shard, so shards grow to 32 MB before there are over 64.
     """
-    block_count = -(-vocabulary_size * dim // 2**21)
+    shard_count = -(-vocabulary_size * dim // 2**21)
     if has_working_sets:
-        block_count = max(min(block_count, 64), block_count // 4)
-    block_count = min(block_count, 512, vocabulary_size)
-    starts = [vocabulary_size * index // block_count for index in range(block_count + 1)]
+        shard_count = max(min(shard_count, 64), shard_count // 4)
+    shard_count = min(shard_count, 512, vocabulary_size)
+    starts = [vocabulary_size * index // shard_count for index in range(shard_count + 1)]
     return list(map(slice, starts, starts[1:], strict=False))
 
 
@@ -143,7 +143,7 @@ def count_max_replicas_per_executor(resources: Resources) -> int:
     return -(-resources.cores_per_executor // MAX_SCALING_THREAD_COUNT)
 
 
-def count_affordable_rounds(compute_seconds: float, exchange_seconds: float) -> int:
+def compute_max_round_count(compute_seconds: float, exchange_seconds: float) -> int:
     """The most rounds for which exchange stays under a twentieth of the compute time."""
     return int(compute_seconds / max(MIN_CHECKPOINT_INTERVAL_SECONDS, 20 * exchange_seconds))
 
@@ -169,48 +169,52 @@ def _estimate_executor_bytes(plan: Plan, concurrent_replica_count: int, worker_c
     return max(concurrent_replica_count * plan.memory_bytes + idle_bytes, worker_count * plan.task_bytes)
 
 
+def _estimate_driver_bytes(settings: Settings, vocabulary_size: int) -> int:
+    extra_bytes = sum(EXTRA_DRIVER_BYTES_PER_WORD for is_enabled in (settings.init, settings.subwords) if is_enabled)
+    return (DRIVER_BYTES_PER_WORD + extra_bytes) * vocabulary_size
+
+
 def _build_candidate(
     cost_model: CostModel, resources: Resources, replica_count: int, layout: _RoundLayout
 ) -> _Candidate:
-    core_count, replicas_per_executor = resources.cores_per_executor, -(-replica_count // resources.executor_count)
+    settings = cost_model.settings
+    core_count = resources.cores_per_executor
+    replicas_per_executor = -(-replica_count // resources.executor_count)
     capacity = max(1, resources.slot_count // resources.executor_count)
-    thread_count = cost_model.settings.threads or max(1, core_count // min(replicas_per_executor, capacity))
+    thread_count = settings.threads or max(1, core_count // min(replicas_per_executor, capacity))
     if not resources.is_local:  # Spark may put as many replicas on one executor as its cores allow
         capacity = min(capacity, max(1, core_count // thread_count))
     concurrent_replica_count = min(replica_count, capacity)
     wave_count = -(-replicas_per_executor // concurrent_replica_count)
 
-    # On one machine, one process may hold the driver and every running replica.
-    extra_table_count = bool(cost_model.settings.init) + cost_model.settings.subwords
-    bytes_per_word = DRIVER_BYTES_PER_WORD + EXTRA_DRIVER_BYTES_PER_WORD * extra_table_count
-    driver_bytes = bytes_per_word * cost_model.workload.vocabulary_size * resources.is_local
-    replicas_per_process = concurrent_replica_count if resources.is_local else 1
-    available_bytes = resources.memory_bytes * (MAX_LOCAL_MEMORY_FRACTION if resources.is_local else 1) - driver_bytes
+    driver_bytes = 0
+    replicas_per_process = 1
+    available_bytes: float = resources.memory_bytes
+    if resources.is_local:  # one process may hold the driver and every running replica
+        driver_bytes = _estimate_driver_bytes(settings, cost_model.workload.vocabulary_size)
+        replicas_per_process = concurrent_replica_count
+        available_bytes = MAX_LOCAL_MEMORY_FRACTION * resources.memory_bytes - driver_bytes
     available_bytes -= _estimate_idle_bytes(BUSY_WORKER_BYTES, concurrent_replica_count, resources.worker_count)
     explicit_limit = math.inf
-    if max_bytes := cost_model.settings.max_memory_bytes:
-        explicit_limit = max(
-            (max_bytes - driver_bytes) / replicas_per_process - WORKER_BYTES, min(max_bytes, MIN_MODEL_LIMIT_BYTES)
-        )
+    if max_bytes := settings.max_memory_bytes:
+        replica_bytes = (max_bytes - driver_bytes) / replicas_per_process
+        explicit_limit = max(replica_bytes - WORKER_BYTES, min(max_bytes, MIN_MODEL_LIMIT_BYTES))
     max_model_bytes = min(available_bytes / concurrent_replica_count - WORKER_BYTES, explicit_limit)
 
     placement = Placement(replica_count, thread_count, wave_count, resources.slot_count, *layout, max_model_bytes)
     plan = cost_model.estimate_plan(placement)
-    executor_bytes = _estimate_executor_bytes(plan, concurrent_replica_count, resources.worker_count)
-    return _Candidate(
-        replace(
-            plan,
-            executor_memory_bytes=executor_bytes,
-            process_bytes=driver_bytes + replicas_per_process * plan.memory_bytes,
-            is_epoch_aligned=layout.is_epoch_aligned,
-        ),
-        concurrent_replica_count,
-        fits_max_memory=plan.memory_bytes - WORKER_BYTES <= explicit_limit,
+    plan = replace(
+        plan,
+        executor_memory_bytes=_estimate_executor_bytes(plan, concurrent_replica_count, resources.worker_count),
+        process_bytes=driver_bytes + replicas_per_process * plan.memory_bytes,
+        is_epoch_aligned=layout.is_epoch_aligned,
     )
+    return _Candidate(plan, concurrent_replica_count, plan.memory_bytes - WORKER_BYTES <= explicit_limit)
 
 
 def _build_memory_error(cost_model: CostModel, resources: Resources, candidate: _Candidate) -> SparkvecError:
-    (plan, concurrent_replica_count, _), settings = candidate, cost_model.settings
+    plan, concurrent_replica_count, _ = candidate
+    settings = cost_model.settings
     if plan.executor_memory_bytes <= resources.memory_bytes:
         process_size = format_byte_size(plan.process_bytes)
         need = f"{process_size} in a process, but --max-memory is {settings.max_memory}. Raise that"

@@ -6,16 +6,26 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 
 from tqdm import tqdm
 
 from sparkvec.storage.paths import StoragePath
+from sparkvec.training.epochs import EpochResult
 from sparkvec.training.progress_reporting import get_report_interval, read_progress_reports
 
 MIN_LOG_INTERVAL_SECONDS = 3.0  # the interval grows with the elapsed time
+METRIC_LABELS = frozendict(
+    accuracy="accuracy",
+    semantic="semantic",
+    syntactic="syntactic",
+    spearman="Spearman",
+    hit_rate="hit rate",
+    ndcg="NDCG",
+    popularity_hit_rate="popularity",
+)
 
 log = logging.getLogger("sparkvec")
 
@@ -25,8 +35,17 @@ def _is_bar_enabled() -> bool:
     return is_interactive and (log.isEnabledFor(logging.INFO) or not log.handlers)
 
 
-def print_message(message: str) -> None:
-    """Add a line to the progress output, above any bar."""
+def _describe_metrics(metrics: Mapping[str, float | None]) -> str:
+    values = {label: metrics.get(name) for name, label in METRIC_LABELS.items()}
+    return ", ".join(f"{label} {value:.4f}" for label, value in values.items() if value is not None) or "no score"
+
+
+def print_epoch_scores(result: EpochResult) -> None:
+    """Add a line with the scores, if there are any, to the progress output, above any bar."""
+    if not result.scores:
+        return
+    descriptions = (f"{name}: {_describe_metrics(metrics)}" for name, metrics in result.scores.items())
+    message = f"Epoch {result.epoch}/{result.epoch_count}: {'; '.join(descriptions)}"
     if _is_bar_enabled():
         tqdm.write(message, sys.stderr)
     else:
@@ -37,7 +56,9 @@ class ProgressDisplay:
     """Shows training from the fraction `initial_progress` of `total_work` units to the end."""
 
     def __init__(self, total_work: int, work_unit: str, epoch_count: int, initial_progress: float) -> None:
-        self._total_work, self._work_unit, self._epoch_count = total_work, work_unit, epoch_count
+        self._total_work = total_work
+        self._work_unit = work_unit
+        self._epoch_count = epoch_count
         self._start_time = self._last_log_time = time.monotonic()
         self._start_progress = self._progress = initial_progress
         self._has_started = False
@@ -54,11 +75,14 @@ class ProgressDisplay:
             self._bar.close()
 
     def update_progress(self, progress: float, loss: float) -> None:
-        now, progress = time.monotonic(), max(progress, self._progress)
+        now = time.monotonic()
+        progress = self._progress = max(progress, self._progress)
         # The time before the first report is loading and compiling. Exclude it, if enough remains to be timed.
         if self._start_progress < progress < (1 + self._start_progress) / 2 and not self._has_started:
-            self._has_started, self._start_progress, self._start_time = True, progress, now
-        self._progress, elapsed_seconds = progress, now - self._start_time
+            self._has_started = True
+            self._start_progress = progress
+            self._start_time = now
+        elapsed_seconds = now - self._start_time
         if progress <= self._start_progress:
             return
         speed = (progress - self._start_progress) / elapsed_seconds

@@ -12,6 +12,12 @@ from sparkvec.storage.paths import StoragePath
 type EpochLosses = dict[int, tuple[float, int]]  # by epoch: the summed loss, and the number of its terms
 
 
+def add_losses(totals: EpochLosses, losses: EpochLosses) -> None:
+    for epoch, (loss_sum, term_count) in losses.items():
+        previous_sum, previous_count = totals.get(epoch, (0.0, 0))
+        totals[epoch] = (previous_sum + loss_sum, previous_count + term_count)
+
+
 class ReplicaResult(NamedTuple):
     files: list[StoragePath]
     losses: EpochLosses

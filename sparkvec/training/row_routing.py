@@ -1,6 +1,6 @@
-"""Moving the rows of a matrix into the blocks of another order, in one pass over it.
+"""Moving the rows of a matrix into the shards of another order, in one pass over it.
 
-Each task sorts a chunk of the matrix by destination, into one file. A block then reads a range of each file.
+Each task sorts a chunk of the matrix by destination, into one file. A shard then reads a range of each file.
 """
 
 from collections.abc import Sequence
@@ -18,43 +18,44 @@ from sparkvec.storage.paths import StoragePath
 
 class SortedChunk(NamedTuple):
     file: StoragePath  # `rows`, and their ascending `destinations`
-    block_offsets: Int64Array  # the file's first row for each block, then its row count
+    shard_offsets: Int64Array  # the file's first row for each shard, then its row count
 
 
 def sort_chunk(
     matrix: RowSource,
-    source_blocks: Sequence[slice],
+    source_batches: Sequence[slice],
     destination_file: StoragePath,
-    block_starts: Int64Array,
+    shard_starts: Int64Array,
     job_directory: StoragePath,
     source_indices: range,
 ) -> list[SortedChunk]:
-    """Sort the rows of some `source_blocks`. `destination_file` has each row's destination, or −1 to drop it."""
-    chunk = slice(source_blocks[source_indices[0]].start, source_blocks[source_indices[-1]].stop)
+    """Sort the rows of some `source_batches`. `destination_file` has each row's destination, or −1 to drop it."""
+    chunk = slice(source_batches[source_indices[0]].start, source_batches[source_indices[-1]].stop)
     with ArrayFileReader(destination_file) as reader:
         destinations = reader.read_array("destinations", chunk)
     sorted_destinations = np.sort(destinations[destinations >= 0])
     sorted_rows = np.empty((len(sorted_destinations), matrix.shape[1]), np.float32)
-    for rows in (source_blocks[index] for index in source_indices):
+    for rows in (source_batches[index] for index in source_indices):
         raise_if_cancelled()
-        block_destinations = destinations[rows.start - chunk.start : rows.stop - chunk.start]
-        if (is_kept := block_destinations >= 0).any():
-            sorted_rows[sorted_destinations.searchsorted(block_destinations[is_kept])] = matrix[rows][is_kept]
+        batch_destinations = destinations[rows.start - chunk.start : rows.stop - chunk.start]
+        if (is_kept := batch_destinations >= 0).any():
+            sorted_rows[sorted_destinations.searchsorted(batch_destinations[is_kept])] = matrix[rows][is_kept]
     file = write_arrays(job_directory, {"destinations": sorted_destinations, "rows": sorted_rows})
-    return [SortedChunk(file, sorted_destinations.searchsorted(block_starts))]
+    return [SortedChunk(file, sorted_destinations.searchsorted(shard_starts))]
 
 
 @dataclass(frozen=True)
 class RoutedRows:
     chunks: Sequence[SortedChunk]
-    block_starts: Int64Array
+    shard_starts: Int64Array
 
-    def copy_block(self, block_index: int, target: Float32Array) -> Int64Array:
-        """Overwrite those rows of the block `target` that have a source row, and return their indices in it."""
+    def copy_shard(self, shard_index: int, target: Float32Array) -> Int64Array:
+        """Overwrite those rows of the shard `target` that have a source row, and return their indices in it."""
         copied_indices = [np.empty(0, np.int64)]
         for file, offsets in self.chunks:
-            if (rows := slice(*offsets[block_index : block_index + 2].tolist())).stop > rows.start:
+            rows = slice(int(offsets[shard_index]), int(offsets[shard_index + 1]))
+            if rows.stop > rows.start:
                 with ArrayFileReader(file) as reader:
-                    copied_indices.append(reader.read_array("destinations", rows) - self.block_starts[block_index])
+                    copied_indices.append(reader.read_array("destinations", rows) - self.shard_starts[shard_index])
                     target[copied_indices[-1]] = reader.read_array("rows", rows)
         return np.concatenate(copied_indices)

@@ -1,72 +1,81 @@
 """The interface between a model and the rest of sparkvec."""
 
-import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from sparkvec.backends.machine import release_memory
 from sparkvec.backends.protocol import Backend
 from sparkvec.config import Settings
-from sparkvec.corpus.corpus import Corpus, DerivedStage
+from sparkvec.corpus.corpus import Corpus, DerivedStage, StageResult, read_vocabulary_table
 from sparkvec.numerics.arrow_conversion import to_numpy
 from sparkvec.numerics.layout import Float32Array, Float64Array, Int64Array
-from sparkvec.run_directory.writer import RunWriter
-from sparkvec.storage.paths import StoragePath
+from sparkvec.run_directory.manifest import Json
+from sparkvec.storage.paths import StoragePath, generate_unique_path
 from sparkvec.training.planner import CostModel, Plan, partition_model_rows
 from sparkvec.training.progress_reporting import ReplicaResult
 from sparkvec.vectors import Vectors
 
-type CheckpointFiles = dict[str, list[StoragePath]]  # by name, all the files from which the next round starts
-
-log = logging.getLogger(__name__)
+type CheckpointFiles = dict[str, Sequence[StoragePath]]  # by directory, all the files from which the next round starts
 
 
 class ModelExport(NamedTuple):
-    # A picklable function from an index into `row_blocks` to that block's vectors, then its output vectors.
-    read_block: Callable[[int], Iterable[Float32Array]]
+    # A picklable function from an index into `word_shards` to that shard's vectors, then its output vectors.
+    read_shard: Callable[[int], Iterable[Float32Array]]
     extra_files: dict[str, StoragePath]  # to publish with the vectors, by their names in the run directory
 
 
 @dataclass(frozen=True)
 class TrainingContext:
+    """The inputs of a trainer. A run and the export of a checkpoint each build one."""
+
     settings: Settings
     plan: Plan
-    corpus: Corpus
-    writer: RunWriter
+    initial_thread_count: int  # of each replica when the run began; it fixes layouts that a resumed run must keep
+    backend: Backend
+    job_root: StoragePath  # for the files that the trainer writes
+    stages: Mapping[str, StageResult]  # the finished ones; in the export of a checkpoint, only `vocab` has its files
+    phrase_files: Sequence[StoragePath]
     counts: Int64Array  # by word id, in this corpus alone
     pretrained_vectors: Sequence[Vectors]  # for a warm start: the vectors, then any output vectors
-    pretrained_rows: Int64Array  # for each word, its row in those, or −1
 
     @property
-    def backend(self) -> Backend:
-        return self.corpus.backend
-
-    @property
-    def initial_thread_count(self) -> int:
-        """Threads for each replica when the run began. A resumed run may have other threads, but not another layout."""
-        checkpoint = self.writer.checkpoint
-        return int(checkpoint.metadata["initial_thread_count"]) if checkpoint else self.plan.thread_count
-
-    @property
-    def row_blocks(self) -> list[slice]:
+    def word_shards(self) -> list[slice]:
         return partition_model_rows(len(self.counts), self.settings.dim, self.plan.has_working_sets)
+
+    @cached_property
+    def pretrained_rows(self) -> Int64Array:
+        """For each word, its row in `pretrained_vectors`, or −1."""
+        if not self.pretrained_vectors:
+            return np.full(len(self.counts), -1)
+        words = self.read_vocabulary()["word"]
+        rows = pc.index_in(words, self.pretrained_vectors[0].keys.cast(words.type)).fill_null(-1)
+        release_memory()  # the hash table of the keys
+        return np.asarray(rows.to_numpy(), np.int64)
+
+    def allocate_job_directory(self) -> StoragePath:
+        return generate_unique_path(self.job_root)
+
+    def map_indices[R](self, task: Callable[[int], R], task_count: int, thread_count: int = 1) -> list[R]:
+        """Return `task(index)` for each index below `task_count`, from the backend."""
+        return self.backend.map_tasks(task, [(index,) for index in range(task_count)], thread_count)
+
+    def read_vocabulary(self) -> pa.Table:
+        return read_vocabulary_table(self.stages["vocab"].files)
 
     def estimate_pretrained_counts(self) -> Float64Array:
         """By word id, the occurrences that its pretrained vector represents, times `init_weight`."""
-        counts = np.asarray(to_numpy(self.corpus.read_vocabulary()["count"]) - self.counts, np.float64)
+        counts = np.asarray(to_numpy(self.read_vocabulary()["count"]) - self.counts, np.float64)
         if self.pretrained_vectors and self.pretrained_vectors[0].counts is None:
             # The estimates from rank are too low for the frequent words of a file that is not in frequency order.
-            counts = np.maximum(counts, self.counts * (self.pretrained_rows >= 0) * (counts.sum() / self.counts.sum()))
+            shared_counts = np.where(self.pretrained_rows >= 0, self.counts, 0)
+            counts = np.maximum(counts, shared_counts * (counts.sum() / self.counts.sum()))
         return counts * self.settings.init_weight
-
-    def record_effective_settings(self, **values: Any) -> None:
-        """Log and store those of `values` that differ from `settings`: the model's defaults, or those of `init`."""
-        if differences := {name: value for name, value in values.items() if value != getattr(self.settings, name)}:
-            text = ", ".join(f"{name} = {value}" for name, value in differences.items())
-            log.info("Using %s%s", text, ", to stay in the space of --init" if self.pretrained_vectors else "")
-            self.writer.record_settings("vectors", differences)
 
 
 class Trainer(Protocol):
@@ -76,6 +85,7 @@ class Trainer(Protocol):
     unused_setting_names: ClassVar[frozenset[str]]
     work_unit: ClassVar[str]  # what `total_work` counts
     total_work: int
+    effective_settings: Json  # where the model or a warm start takes precedence over the settings
 
     @staticmethod
     def get_default_settings(explicit_settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,5 +120,5 @@ class Trainer(Protocol):
     ) -> ModelExport:
         """Compute the vectors of the `state` after any round, and with `include_subwords` any subword table.
 
-        Like the constructor, this uses only the metadata of the corpus's stages, whose files may be gone.
+        Like the constructor, this uses only the metadata of the corpus's stages, and the vocabulary.
         """

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sparkvec.backends.in_process import InProcessBackend
-from sparkvec.backends.machine import release_memory
 from sparkvec.config import Settings, get_implied_value
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import to_arrow
@@ -22,9 +20,9 @@ from sparkvec.run_directory.reader import RunReader
 from sparkvec.search.lazy_matrix import VALUES_PER_BLOCK, LazyMatrix, RowSource, partition_rows
 from sparkvec.storage.array_file import read_arrays, write_arrays
 from sparkvec.storage.paths import StoragePath
-from sparkvec.training.block_runner import BlockRunner
 from sparkvec.training.export_tasks import MAX_ABSOLUTE_WEIGHT
 from sparkvec.training.row_routing import RoutedRows, sort_chunk
+from sparkvec.training.shard_runner import ShardRunner
 from sparkvec.vectors import Vectors
 from sparkvec.vectors.model import TOKENIZER_SETTINGS
 
@@ -39,7 +37,10 @@ def _get_stored_setting(pretrained: Vectors, name: str) -> Any:
 
 def get_inherited_settings(pretrained: Vectors) -> dict[str, Any]:
     """The settings that a warm start takes from its model, unless they are explicit."""
-    settings = {name: pretrained.settings[name] for name in TOKENIZER_SETTINGS if name in pretrained.settings}
+    names = (*TOKENIZER_SETTINGS, "phrases", "phrase_threshold")
+    settings = {name: pretrained.settings[name] for name in names if name in pretrained.settings}
+    if "min_count" in pretrained.settings:  # a run, which was trained as text if it is older than the presets
+        settings["preset"] = pretrained.settings.get("preset", "text")
     if subwords := pretrained.subwords:
         settings |= {"subwords": True, "buckets": subwords.bucket_count}
         settings |= {"min_ngram": max(subwords.min_ngram, 1), "max_ngram": subwords.max_ngram}
@@ -53,11 +54,13 @@ def load_pretrained_vectors(pretrained: Vectors, settings: Settings) -> list[Vec
     assert settings.init
     if settings.dim != pretrained.dim:
         raise SparkvecError(f"--init has dim {pretrained.dim}, but --dim is {settings.dim}. Omit --dim.")
-    if not all(np.abs(block).max() < MAX_ABSOLUTE_WEIGHT / 2 for _, block in pretrained.iter_blocks()):
+    if not all(np.abs(rows).max() < MAX_ABSOLUTE_WEIGHT / 2 for _, rows in pretrained.iter_blocks()):
         raise SparkvecError(
             f"--init has values that are not finite, or above {MAX_ABSOLUTE_WEIGHT / 2:g}. Scale it down."
         )
-    objective_names = ["model", "loss", "logit_offset", "position_weights", *["window"] * settings.position_weights]
+    objective_names = ["model", "loss", "logit_offset", "position_weights"]
+    if settings.position_weights:
+        objective_names.append("window")
     has_same_objective = all(
         _get_stored_setting(pretrained, name) == getattr(settings, name) for name in objective_names
     )
@@ -68,9 +71,11 @@ def load_pretrained_vectors(pretrained: Vectors, settings: Settings) -> list[Vec
 
 def compute_init_fingerprint(pretrained_vectors: Sequence[Vectors]) -> str:
     """The SHA-256 of `repr((words, checksums))`, without a Python object for every word."""
-    keys, digest = pretrained_vectors[0].keys, hashlib.sha256(b"([")
+    keys = pretrained_vectors[0].keys
+    digest = hashlib.sha256(b"([")
     for start in range(0, len(keys), KEYS_PER_BATCH):
-        digest.update((", " * bool(start) + repr(keys[start : start + KEYS_PER_BATCH].to_pylist())[1:-1]).encode())
+        separator = ", " if start else ""
+        digest.update((separator + repr(keys[start : start + KEYS_PER_BATCH].to_pylist())[1:-1]).encode())
     digest.update(f"], {[vectors.checksum() for vectors in pretrained_vectors]})".encode())
     return digest.hexdigest()[:32]
 
@@ -104,27 +109,20 @@ def compute_new_fractions(new_counts: NDArray[Any], pretrained_counts: NDArray[A
     return np.asarray(np.divide(new_counts, total_counts, out=np.ones(len(new_counts)), where=pretrained_counts > 0))
 
 
-def map_pretrained_rows(pretrained: Vectors, words: pa.ChunkedArray) -> Int64Array:
-    """For each word, its row in `pretrained`, or −1."""
-    rows = pc.index_in(words, pretrained.keys.cast(words.type)).fill_null(-1)
-    release_memory()  # the hash table of the keys
-    return np.asarray(rows.to_numpy(), np.int64)
-
-
 def route_rows(
-    runner: BlockRunner, matrix: RowSource, source_rows: Int64Array, blocks: Sequence[slice], job_directory: StoragePath
+    runner: ShardRunner, matrix: RowSource, source_rows: Int64Array, shards: Sequence[slice], job_directory: StoragePath
 ) -> RoutedRows:
-    """Arrange the rows of `matrix` so that each of the consecutive `blocks` can read its own.
+    """Arrange the rows of `matrix` so that each of the consecutive `shards` can read its own.
 
     Destination i gets the row `source_rows[i]`, unless that is −1. No two destinations get the same row.
     """
     destinations = np.full(len(matrix), -1, np.int32)
     destinations[source_rows[source_rows >= 0]] = np.flatnonzero(source_rows >= 0)
     destination_file = write_arrays(job_directory, {"destinations": destinations})
-    block_starts = np.array([*(rows.start for rows in blocks), len(source_rows)], np.int64)
+    shard_starts = np.array([*(rows.start for rows in shards), len(source_rows)], np.int64)
     if not isinstance(matrix, LazyMatrix):  # only this process has it
         runner = replace(runner, backend=InProcessBackend())
-    source_blocks = partition_rows(matrix, VALUES_PER_BLOCK)
-    task = partial(sort_chunk, matrix, source_blocks, destination_file, block_starts, job_directory)
-    block_sizes = ((rows.stop - rows.start) * (4 * matrix.shape[1] + 12) for rows in source_blocks)
-    return RoutedRows(runner.map_chunks(task, block_sizes), block_starts)
+    source_batches = partition_rows(matrix, VALUES_PER_BLOCK)
+    task = partial(sort_chunk, matrix, source_batches, destination_file, shard_starts, job_directory)
+    batch_sizes = ((rows.stop - rows.start) * (4 * matrix.shape[1] + 12) for rows in source_batches)
+    return RoutedRows(runner.map_chunks(task, batch_sizes), shard_starts)

@@ -9,7 +9,7 @@ from pyspark.ml import Pipeline, PipelineModel
 
 import sparkvec
 from sparkvec.errors import SparkvecError
-from sparkvec.models.word2vec.distributed import replica_task as tasks
+from sparkvec.models.word2vec.distributed import replica_task
 from tests.support import read_metrics, snapshot_directory
 
 COMMON_SETTINGS = {"dim": 8, "threads": 1, "seed": 3, "keep_output": True}
@@ -72,7 +72,7 @@ def test_train_resumes_from_exactly_the_stored_rows(expected, monkeypatch, name)
     directory = Path(f"interrupted_{name}")
     file = json.loads((directory / "manifest.json").read_text())["pending"]["checkpoint"]["files"]["model/part-00000"]
     stored_matrices = np.fromfile(directory / file, np.float32, 2 * 8 * len(expected[name]["words"])).reshape(2, -1, 8)
-    monkeypatch.setattr(tasks, "train_buffers", lambda *_: {})
+    monkeypatch.setattr(replica_task, "train_buffers", lambda *_: {})
     sparkvec.train("corpus.txt", directory, **COMMON_SETTINGS, **RUN_SETTINGS[name])
     for side, matrix in zip(("input", "output"), stored_matrices, strict=True):
         np.testing.assert_array_equal(sparkvec.load(directory, side=side).matrix, matrix)

@@ -10,6 +10,7 @@ from sparkvec import synthetic_corpus
 from sparkvec.cli import commands
 from sparkvec.errors import SparkvecError
 from sparkvec.pipeline import checkpoint, planning
+from sparkvec.training.exporting import write_vector_files
 from sparkvec.training.planner import make_plan
 from tests.support import interrupt_training, snapshot_directory, write_sessions
 
@@ -91,15 +92,15 @@ def test_load_checkpoint_leaves_running_driver_its_lock(dataset, tmp_path):
 
 
 def test_load_checkpoint_retries_when_driver_replaces_checkpoint(dataset, tmp_path, monkeypatch):
-    options, read_files = {"corpus": dataset.corpus, "out": tmp_path / "run"}, checkpoint.read_checkpoint_files
+    options = {"corpus": dataset.corpus, "out": tmp_path / "run"}
     interrupt_training(1, **options, **SETTINGS)
 
-    def train_then_read_files(*arguments):
+    def train_then_export(*arguments):
         monkeypatch.undo()
         interrupt_training(3, **options)
-        return read_files(*arguments)
+        return write_vector_files(*arguments)
 
-    monkeypatch.setattr(checkpoint, "read_checkpoint_files", train_then_read_files)
+    monkeypatch.setattr(checkpoint, "write_vector_files", train_then_export)
     assert sparkvec.load_checkpoint(tmp_path / "run").settings["checkpoint_progress"] == 0.75
 
 

@@ -48,8 +48,8 @@ def snapshot_modification_times(directory):
 def interrupt_training(monkeypatch, *arguments, **settings):
     save_checkpoint = RunWriter.save_checkpoint
 
-    def save_and_interrupt(*arguments, **metadata):
-        save_checkpoint(*arguments, **metadata)
+    def save_and_interrupt(*arguments):
+        save_checkpoint(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -1,10 +1,12 @@
 import pytest
 
 from sparkvec.errors import LockLostError, SparkvecError
-from sparkvec.run_directory.manifest import StageSpec
+from sparkvec.run_directory.manifest import CheckpointMetadata, StageSpec
 from sparkvec.run_directory.reader import RunReader
 from sparkvec.run_directory.writer import acquire_run_directory
 from tests.support import snapshot_directory
+
+CHECKPOINT_METADATA = CheckpointMetadata({"replicas": 1, "rounds": 5}, 1, [], completed_round_count=3)
 
 
 def acquire(directory, version=1, overwrite=False, artifact_type="run"):
@@ -35,11 +37,11 @@ def test_publish_records_settings_for_each_stage(tmp_path):
 def test_acquire_reuses_stages_and_checkpoint_after_interrupt(tmp_path):
     with pytest.raises(KeyboardInterrupt), acquire(tmp_path) as writer:
         writer.commit_stage("first", {"first/file": write_file(writer, b"a")})
-        writer.save_checkpoint({"state": write_file(writer, b"b")}, step=3)
+        writer.save_checkpoint({"state": write_file(writer, b"b")}, CHECKPOINT_METADATA)
         write_file(writer, b"unreferenced")
         raise KeyboardInterrupt
     with acquire(tmp_path) as writer:
-        assert list(writer.stages) == ["first"] and writer.checkpoint.metadata == {"step": 3}
+        assert list(writer.stages) == ["first"] and writer.checkpoint.metadata == CHECKPOINT_METADATA
         assert sorted(snapshot_directory(tmp_path / "_sparkvec/jobs").values()) == [b"a", b"b"]
 
 

@@ -8,7 +8,7 @@ import pytest
 import sparkvec
 from sparkvec.backends.in_process import InProcessBackend
 from sparkvec.corpus.sources import files
-from sparkvec.models.word2vec.distributed import damping as validation_batch
+from sparkvec.models.word2vec.distributed import damping
 from sparkvec.models.word2vec.distributed.damping import BLOCKS_PER_OFFSET, SAMPLE_OFFSET_COUNT
 from sparkvec.run_directory.reader import RunReader
 from tests.storage.file_systems import RemoteHandler, create_remote_path
@@ -45,7 +45,7 @@ def count_driver_calls(directory, shard_count, model):
     root = create_remote_path(directory, handler)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(files, "PARTITION_BYTES", 900)
-        patch.setattr(validation_batch, "LOSS_TOLERANCE", 1e9)  # which merges are repeated depends on the corpus
+        patch.setattr(damping, "LOSS_TOLERANCE", 1e9)  # which merges are repeated depends on the corpus
         patch.setattr(InProcessBackend, "map_tasks", handler.exclude_job(InProcessBackend.map_tasks))
         sparkvec.vocab(root / "corpus", root / "counts")
         sparkvec.train(root / "counts", root / "run", model=model, dim=32, epochs=1, replicas=2, rounds=2, rate=0.01)

@@ -3,9 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -37,9 +34,9 @@ def list_flags(settings):
 def call_after_checkpoints(monkeypatch, callback):
     save_checkpoint = RunWriter.save_checkpoint
 
-    def save_and_call(writer, files, **metadata):
-        save_checkpoint(writer, files, **metadata)
-        callback(metadata["completed_round_count"])
+    def save_and_call(writer, files, metadata):
+        save_checkpoint(writer, files, metadata)
+        callback(metadata.completed_round_count)
 
     monkeypatch.setattr(RunWriter, "save_checkpoint", save_and_call)
 
@@ -57,9 +54,9 @@ def assert_matches_baseline(synthetic_dataset, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "kills"),
     [
-        (SKIPGRAM, [("train_replica", 2, 1), ("update_block", 1, 1), ("manifest.json", 4, 3), ("vectors", 1, 0)]),
+        (SKIPGRAM, [("train_replica", 2, 1), ("merge_shard", 1, 1), ("manifest.json", 4, 3), ("vectors", 1, 0)]),
         (GLOVE, [("train_partition_pair", 4, 3)]),
-        (SUBWORDS, [("train_replica", 3, 2), ("write_ngram_vectors", 1, 6)]),
+        (SUBWORDS, [("train_replica", 3, 2), ("write_feature_vectors", 1, 6)]),
     ],
     ids=["skipgram", "glove", "subwords"],
 )
@@ -77,19 +74,24 @@ def test_train_resumes_bitwise_after_driver_kill(synthetic_dataset, tmp_path, as
 
 
 @pytest.mark.parametrize("parametrized_spark", ["local-cluster"], indirect=True)
-def test_train_is_unaffected_by_executor_kill(parametrized_spark, synthetic_dataset, tmp_path, assert_matches_baseline):
-    run_directory, jvm_pid = tmp_path / "executor_killed", str(parametrized_spark.sparkContext._gateway.proc.pid)
-    with ThreadPoolExecutor() as pool:
-        training = pool.submit(
-            sparkvec.train, synthetic_dataset.corpus, run_directory, spark=parametrized_spark, **SKIPGRAM
-        )
-        while not read_completed_round_count(run_directory):
-            assert not training.done(), training.result()
-            time.sleep(0.01)
-        executor_pids = subprocess.check_output(["pgrep", "-P", jvm_pid, "-f", "CoarseGrainedExecutorBackend"]).split()
-        os.kill(int(executor_pids[0]), signal.SIGKILL)
-        assert not training.done()
-        training.result()
+def test_train_is_unaffected_by_executor_kill(
+    parametrized_spark, synthetic_dataset, tmp_path, monkeypatch, assert_matches_baseline
+):
+    """The driver itself kills the executor as it submits the second round, so the run cannot finish first."""
+    run_directory = tmp_path / "executor_killed"
+    jvm_pid = str(parametrized_spark.sparkContext._gateway.proc.pid)
+    killed_pids = []
+
+    def kill_executor(round_count):
+        if round_count == 1:
+            pids = subprocess.check_output(["pgrep", "-P", jvm_pid, "-f", "CoarseGrainedExecutorBackend"]).split()
+            killed_pids.append(int(pids[0]))
+            os.kill(killed_pids[0], signal.SIGKILL)
+
+    with monkeypatch.context() as patch:
+        call_after_checkpoints(patch, kill_executor)
+        sparkvec.train(synthetic_dataset.corpus, run_directory, spark=parametrized_spark, **SKIPGRAM)
+    assert len(killed_pids) == 1
     assert_matches_baseline(run_directory, SKIPGRAM)
 
 
@@ -117,21 +119,15 @@ def test_train_deletes_previous_checkpoints(synthetic_dataset, tmp_path, monkeyp
 
 
 def test_train_stops_older_of_two_concurrent_runs(synthetic_dataset, tmp_path, monkeypatch, assert_matches_baseline):
-    first_checkpoint_saved, newer_run_finished = threading.Event(), threading.Event()
+    with monkeypatch.context() as patch:
 
-    def pause_older_run(round_count):
-        if round_count == 1:
-            first_checkpoint_saved.set()
-            assert newer_run_finished.wait(200)
+        def run_newer_driver(round_count):
+            patch.undo()
+            sparkvec.train(synthetic_dataset.corpus, tmp_path / "shared", **SKIPGRAM)
 
-    with ThreadPoolExecutor() as pool, monkeypatch.context() as patch:
-        call_after_checkpoints(patch, pause_older_run)
-        older_run = pool.submit(sparkvec.train, synthetic_dataset.corpus, tmp_path / "shared", **SKIPGRAM)
-        assert first_checkpoint_saved.wait(200)
-        sparkvec.train(synthetic_dataset.corpus, tmp_path / "shared", **SKIPGRAM)
-        newer_run_finished.set()
+        call_after_checkpoints(patch, run_newer_driver)
         with pytest.raises(LockLostError, match="Another run"):
-            older_run.result()
+            sparkvec.train(synthetic_dataset.corpus, tmp_path / "shared", **SKIPGRAM)
     assert_matches_baseline(tmp_path / "shared", SKIPGRAM)
 
 

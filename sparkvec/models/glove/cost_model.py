@@ -13,7 +13,7 @@ from sparkvec.training.planner import (
     Placement,
     Plan,
     Workload,
-    count_affordable_rounds,
+    compute_max_round_count,
 )
 
 MAX_PLANNED_REPLICA_COUNT = 256
@@ -35,7 +35,9 @@ class GloveCostModel:
         return f"GloVe divides its model among the replicas, of which this plan has {plan.replica_count}."
 
     def estimate_plan(self, placement: Placement) -> Plan:
-        (replica_count, thread_count, wave_count, *_), settings, workload = placement, self.settings, self.workload
+        replica_count, thread_count, wave_count, *_ = placement
+        settings = self.settings
+        workload = self.workload
         stride = get_row_stride(settings.dim)
         model_bytes = 8 * workload.vocabulary_size * (stride + FLOATS_PER_CACHE_LINE)
         entry_seconds = 2 * stride * ROW_SECONDS + 12 / workload.bytes_per_second
@@ -43,10 +45,10 @@ class GloveCostModel:
             settings.epoch_count * self.nonzero_count * entry_seconds * wave_count / (replica_count * thread_count)
         )
         exchange_seconds = JOB_SECONDS + 2 * wave_count * model_bytes / replica_count / workload.bytes_per_second
-        round_count = settings.epoch_count * replica_count  # a round is one diagonal of blocks
+        round_count = settings.epoch_count * replica_count  # a round is one diagonal of submatrices
         if replica_count == 1 and not placement.is_epoch_aligned:
-            affordable_round_count = count_affordable_rounds(compute_seconds, exchange_seconds)
-            round_count = max(1, min(settings.rounds or affordable_round_count, settings.epoch_count))
+            max_round_count = compute_max_round_count(compute_seconds, exchange_seconds)
+            round_count = max(1, min(settings.rounds or max_round_count, settings.epoch_count))
         replica_bytes = (model_bytes + 16 * workload.vocabulary_size) // replica_count
         return Plan(
             replica_count,

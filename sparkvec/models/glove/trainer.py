@@ -1,4 +1,4 @@
-"""Rounds of GloVe. Replicas train disjoint blocks, so the result is exact and nothing is averaged."""
+"""Rounds of GloVe. Replicas train disjoint submatrices, so the result is exact and nothing is averaged."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -11,6 +11,7 @@ from sparkvec.corpus.corpus import Corpus, DerivedStage
 from sparkvec.models.glove.cooccurrence import COOCCURRENCE_STAGE, estimate_nonzero_count
 from sparkvec.models.glove.cost_model import GloveCostModel
 from sparkvec.numerics.layout import Float32Array, Int64Array
+from sparkvec.run_directory.manifest import Json
 from sparkvec.storage.paths import StoragePath
 from sparkvec.training.planner import describe_workload
 from sparkvec.training.progress_reporting import ReplicaResult
@@ -21,14 +22,8 @@ lazy from sparkvec.models.glove.warm_start import write_initial_parameters
 lazy from sparkvec.numerics.rng import RngPurpose
 
 _PARAMETER_NAMES = ("word_parameters", "context_parameters")
-_REJECTED_SETTING_NAMES = (
-    "loss",
-    "window_mode",
-    "merge",
-    "subwords",
-    "position_weights",
-    "weight_decay",
-)  # unless they have their defaults, or are 0
+# These are rejected unless they have their defaults, or are 0.
+_REJECTED_SETTING_NAMES = ("loss", "window_mode", "merge", "subwords", "position_weights", "weight_decay")
 MIN_DOMINANT_FREQUENCY = 0.15  # above that of any word in natural text
 
 
@@ -77,8 +72,9 @@ class GloveTrainer:
         return GloveCostModel(settings, workload, estimate)
 
     def __init__(self, context: TrainingContext) -> None:
-        settings, self._context = context.settings, context
-        self._shard_files, metadata = context.corpus.get_or_build_stage(COOCCURRENCE_STAGE)
+        self._context = context
+        settings = context.settings
+        self._shard_files, metadata = context.stages[COOCCURRENCE_STAGE.name]
         self._partitioning = choose_partitioning(
             len(context.counts),
             metadata["nonzero_count"],
@@ -88,16 +84,18 @@ class GloveTrainer:
         )
         self.total_work: int = settings.epoch_count * metadata["nonzero_count"]
         self._is_sum = settings.embedding != "input" or bool(context.pretrained_vectors)
-        context.record_effective_settings(embedding="sum" if self._is_sum else "input")
+        self.effective_settings: Json = {"embedding": "sum" if self._is_sum else "input"}
 
     def get_progress(self, round_index: int) -> float:
-        epoch_count, plan = self._context.settings.epoch_count, self._context.plan
+        epoch_count = self._context.settings.epoch_count
+        plan = self._context.plan
         if plan.replica_count > 1:
             return round_index / plan.round_count
         return epoch_count * round_index // plan.round_count / epoch_count
 
     def _build_task_config(self, state: CheckpointFiles) -> GloveTaskConfig:
-        settings, block_files = self._context.settings, state["cooccurrence_blocks"]
+        settings = self._context.settings
+        block_files = state["cooccurrence_blocks"]
         word_files, context_files = (state.get(name, []) for name in _PARAMETER_NAMES)
         return GloveTaskConfig(
             self._partitioning,
@@ -110,18 +108,16 @@ class GloveTrainer:
         )
 
     def initialize_state(self) -> CheckpointFiles:
-        context, partitioning = self._context, self._partitioning
-        backend, writer = context.backend, context.writer
+        context = self._context
+        partitioning = self._partitioning
         is_unscaled = context.settings.sample == 0 or context.settings.input_format == "counts"
         log_scales = np.zeros(1, np.float32) if is_unscaled else compute_dominant_log_scales(context.counts)
-        split_task = partial(split_shard, partitioning, log_scales, writer.allocate_job_directory())
-        split_files = backend.map_tasks(split_task, [(file,) for file in self._shard_files])
+        split_task = partial(split_shard, partitioning, log_scales, context.allocate_job_directory())
+        split_files = context.backend.map_tasks(split_task, [(file,) for file in self._shard_files])
         sort_task = partial(
-            sort_block_entries, partitioning, split_files, context.settings.seed, writer.allocate_job_directory()
+            sort_block_entries, partitioning, split_files, context.settings.seed, context.allocate_job_directory()
         )
-        state = {
-            "cooccurrence_blocks": backend.map_tasks(sort_task, [(index,) for index in range(partitioning.file_count)])
-        }
+        state: CheckpointFiles = {"cooccurrence_blocks": context.map_indices(sort_task, partitioning.file_count)}
         if context.pretrained_vectors:
             files = write_initial_parameters(context, self._build_task_config(state))
             state |= dict(zip(_PARAMETER_NAMES, files, strict=True))
@@ -130,11 +126,12 @@ class GloveTrainer:
     def train_round(
         self, round_index: int, state: CheckpointFiles, job_directory: StoragePath
     ) -> tuple[CheckpointFiles, list[ReplicaResult]]:
-        settings, plan, partition_count = self._context.settings, self._context.plan, self._partitioning.partition_count
+        settings = self._context.settings
+        plan = self._context.plan
+        partition_count = self._partitioning.partition_count
         if partition_count == 1:
-            epochs = range(
-                *(settings.epoch_count * index // plan.round_count for index in (round_index, round_index + 1))
-            )
+            start, stop = (settings.epoch_count * index // plan.round_count for index in (round_index, round_index + 1))
+            epochs = range(start, stop)
             shift = 0
         else:
             epoch, diagonal_index = divmod(round_index, partition_count)
@@ -153,6 +150,5 @@ class GloveTrainer:
     def prepare_export(
         self, state: CheckpointFiles, completed_round_count: int, include_subwords: bool = True
     ) -> ModelExport:
-        return ModelExport(
-            partial(self._build_task_config(state).read_block, self._context.row_blocks, self._is_sum), {}
-        )
+        config = self._build_task_config(state)
+        return ModelExport(partial(config.read_block, self._context.word_shards, self._is_sum), {})

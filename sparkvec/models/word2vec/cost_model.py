@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from sparkvec.backends.protocol import Resources
 from sparkvec.config import Settings
 from sparkvec.errors import SparkvecError
-from sparkvec.models.word2vec.distributed.shard_files import MAX_TRANSFER_THREAD_COUNT
-from sparkvec.models.word2vec.round_starts import estimate_longest_round
+from sparkvec.models.word2vec.schedule import estimate_longest_round
 from sparkvec.numerics.layout import TOKENS_PER_BLOCK, get_row_stride
 from sparkvec.training.planner import (
     JOB_SECONDS,
@@ -19,10 +18,11 @@ from sparkvec.training.planner import (
     Placement,
     Plan,
     Workload,
-    count_affordable_rounds,
+    compute_max_round_count,
     count_max_replicas_per_executor,
     partition_model_rows,
 )
+lazy from sparkvec.models.word2vec.distributed.replica_task import MAX_TRANSFER_THREAD_COUNT
 
 MAX_SOFTMAX_VOCABULARY_SIZE = 20_000
 MIN_TOKENS_PER_REPLICA = 2_000_000  # with fewer, merging costs accuracy
@@ -57,14 +57,19 @@ class Word2VecCostModel:
     def list_replica_counts(self, resources: Resources) -> Iterable[int]:
         if self.settings.replicas or self.settings.loss == "softmax":
             return [min(self.settings.replicas or 1, self.workload.block_count)]
-        executor_count, max_count = resources.executor_count, self.workload.token_count // MIN_TOKENS_PER_REPLICA
+        executor_count = resources.executor_count
+        max_count = self.workload.token_count // MIN_TOKENS_PER_REPLICA
         multiples = range(2, count_max_replicas_per_executor(resources) + 1)
         counts = [*range(1, executor_count + 1), *(executor_count * multiple for multiple in multiples)]
         return [count for count in counts if count <= max(1, max_count)]
 
     @property
+    def _step_count(self) -> int:
+        return self.settings.epoch_count * self.workload.block_count
+
+    @property
     def _ngram_length_count(self) -> int:
-        return (self.settings.max_ngram - self.settings.min_ngram + 1) * self.settings.subwords
+        return self.settings.max_ngram - self.settings.min_ngram + 1 if self.settings.subwords else 0
 
     def _estimate_ngram_row_count(self, word_count: float) -> float:
         return min(
@@ -85,35 +90,36 @@ class Word2VecCostModel:
         replica_bytes = word_count * word_bytes + self._estimate_ngram_row_count(word_count) * (row_bytes + 24)
         if word_count < self.workload.vocabulary_size:  # the usage masks, and the map to the working set's ids
             replica_bytes += 8 * self.workload.vocabulary_size
-        return int(replica_bytes + self._estimate_row_bytes(word_count) / 2 * is_merged)  # the base of the deltas
+        if is_merged:  # the base of the deltas
+            replica_bytes += self._estimate_row_bytes(word_count) / 2
+        return int(replica_bytes)
 
     def _estimate_single_thread_seconds(self) -> float:
-        settings, workload = self.settings, self.workload
+        settings = self.settings
         context_sizes = {"random": settings.window + 1, "fixed": 2 * settings.window, "row": 50}
         context_size = context_sizes.get(settings.window_mode, (settings.window + 1) / 2)
         target_counts = {"negative": settings.negative + 1, "hierarchical": 15}
         target_count = target_counts.get(settings.loss, 0)
         pair_count = target_count * (1 if settings.model == "cbow" else context_size)
-        position_count = settings.epoch_count * workload.token_count * (1 if settings.sample == 0 else 0.6)
+        position_count = settings.epoch_count * self.workload.token_count * (1 if settings.sample == 0 else 0.6)
         if settings.loss == "softmax":
-            return position_count * get_row_stride(settings.dim) * workload.vocabulary_size * SOFTMAX_SECONDS
-        pair_count += context_size * settings.position_weights
+            return position_count * get_row_stride(settings.dim) * self.workload.vocabulary_size * SOFTMAX_SECONDS
+        if settings.position_weights:
+            pair_count += context_size
         # Each distinct word of a batch reads its n-gram rows before the batch, and writes them after it.
         ngram_row_count = 2 * DISTINCT_WORDS_PER_POSITION * NGRAMS_PER_WORD_AND_LENGTH * self._ngram_length_count
         float_seconds = pair_count * PAIR_SECONDS + (target_count + context_size + ngram_row_count) * ROW_SECONDS
         return position_count * get_row_stride(settings.dim) * float_seconds
 
-    def _choose_round_count(self, replica_count: int, affordable_round_count: int) -> int:
+    def _choose_round_count(self, replica_count: int, checkpoint_count: int) -> int:
         settings = self.settings
         if replica_count > 1 and settings.merge == "mean":
             round_count = settings.epoch_count
         else:
             min_round_count: float = max(min(16, round(5 * math.log2(replica_count))), replica_count // 4)
             min_round_count *= 1.5 if settings.model == "cbow" else 1
-            round_count = min(max(int(min_round_count), affordable_round_count), MAX_PLANNED_ROUND_COUNT)
-        return max(
-            1, min(settings.rounds or round_count, settings.epoch_count * self.workload.block_count // replica_count)
-        )
+            round_count = min(max(int(min_round_count), checkpoint_count), MAX_PLANNED_ROUND_COUNT)
+        return max(1, min(settings.rounds or round_count, self._step_count // replica_count))
 
     def _estimate_word_count(self, block_count: float) -> float:
         return self.workload.histogram.estimate_distinct_words(block_count / self.workload.block_count)
@@ -124,41 +130,47 @@ class Word2VecCostModel:
 
     def _estimate_exchange_seconds(self, placement: Placement, word_count: float, used_word_count: float) -> float:
         """For a round in which a replica holds `word_count` words, and all together use `used_word_count`."""
-        workload, dim, vocabulary_size = self.workload, self.settings.dim, self.workload.vocabulary_size
-        row_bytes, used_bytes = self._estimate_row_bytes(word_count), self._estimate_row_bytes(used_word_count)
+        vocabulary_size = self.workload.vocabulary_size
+        bytes_per_second = self.workload.bytes_per_second
+        row_bytes = self._estimate_row_bytes(word_count)
+        used_bytes = self._estimate_row_bytes(used_word_count)
         table_bytes = TABLE_BYTES_PER_WORD * vocabulary_size
         # The stored rows in use are read and written, and compaction adds up to half as much.
         stored_bytes = (2 if used_word_count > vocabulary_size / 2 else 3) * used_bytes
         stream_count = min(placement.thread_count, MAX_TRANSFER_THREAD_COUNT)
         if placement.replica_count == 1:
-            return JOB_SECONDS + (stored_bytes / stream_count + table_bytes) / workload.bytes_per_second
+            return JOB_SECONDS + (stored_bytes / stream_count + table_bytes) / bytes_per_second
         # A replica's rows and its deltas, in 16 bits each, are as large as its float32 rows. Both sides move them.
-        replica_seconds = placement.wave_count * (row_bytes / stream_count + table_bytes) / workload.bytes_per_second
-        merge_seconds = (stored_bytes + placement.replica_count * row_bytes) / workload.bytes_per_second
-        merge_seconds += MERGE_SECONDS * dim * used_bytes / 4
-        merge_seconds /= min(placement.slot_count, len(partition_model_rows(vocabulary_size, dim)))
+        replica_seconds = placement.wave_count * (row_bytes / stream_count + table_bytes) / bytes_per_second
+        merge_seconds = (stored_bytes + placement.replica_count * row_bytes) / bytes_per_second
+        merge_seconds += MERGE_SECONDS * self.settings.dim * used_bytes / 4
+        merge_seconds /= min(placement.slot_count, len(partition_model_rows(vocabulary_size, self.settings.dim)))
         return JOB_SECONDS + replica_seconds + VALIDATION_SECONDS + MERGE_REPEAT_FACTOR * (JOB_SECONDS + merge_seconds)
 
     def _estimate_rounds(self, placement: Placement, round_count: int, has_working_sets: bool) -> Plan:
-        settings, workload, replica_count = self.settings, self.workload, placement.replica_count
+        workload = self.workload
+        replica_count = placement.replica_count
         max_word_count = word_count = used_word_count = float(workload.vocabulary_size)
         if has_working_sets:
-            mean_steps = settings.epoch_count * workload.block_count / round_count
+            mean_steps = self._step_count / round_count
             max_steps = estimate_longest_round(
                 workload.block_count,
-                settings.epoch_count,
+                self.settings.epoch_count,
                 round_count,
-                is_increasing=replica_count > 1 and settings.merge == "adaptive",
+                is_increasing=replica_count > 1 and self.settings.merge == "adaptive",
                 is_epoch_aligned=placement.is_epoch_aligned,
             )
             max_word_count = self._estimate_word_count(math.ceil(max_steps / replica_count))
-            word_count, used_word_count = map(self._estimate_word_count, (mean_steps / replica_count, mean_steps))
+            word_count = self._estimate_word_count(mean_steps / replica_count)
+            used_word_count = self._estimate_word_count(mean_steps)
         model_bytes = self._estimate_row_bytes(workload.vocabulary_size)
         used_fraction = self._estimate_row_bytes(used_word_count) / model_bytes
         # The model's files reach three times its size, unless most of it is rewritten anyway.
         max_generation_count = 1 if used_fraction > 0.5 else 1 + int(2 / used_fraction)
-        storage_bytes = 8 * TOKENS_PER_BLOCK * workload.block_count + model_bytes * (3 + (max_generation_count > 1))
-        storage_bytes += 2 * replica_count * self._estimate_row_bytes(max_word_count) * (replica_count > 1)
+        model_copy_count = 4 if max_generation_count > 1 else 3
+        storage_bytes = 8 * TOKENS_PER_BLOCK * workload.block_count + model_copy_count * model_bytes
+        if replica_count > 1:
+            storage_bytes += 2 * replica_count * self._estimate_row_bytes(max_word_count)
         exchange_seconds = self._estimate_exchange_seconds(placement, word_count, used_word_count)
         return Plan(
             replica_count,
@@ -174,13 +186,13 @@ class Word2VecCostModel:
         )
 
     def estimate_plan(self, placement: Placement) -> Plan:
-        settings, workload, replica_count = self.settings, self.workload, placement.replica_count
-        exchange_seconds = self._estimate_exchange_seconds(
-            placement, workload.vocabulary_size, workload.vocabulary_size
-        )
-        affordable_round_count = count_affordable_rounds(self._estimate_compute_seconds(placement), exchange_seconds)
-        round_count = self._choose_round_count(replica_count, affordable_round_count)
-        round_count = max(round_count, settings.epoch_count * placement.is_epoch_aligned)
+        settings = self.settings
+        vocabulary_size = self.workload.vocabulary_size
+        exchange_seconds = self._estimate_exchange_seconds(placement, vocabulary_size, vocabulary_size)
+        checkpoint_count = compute_max_round_count(self._estimate_compute_seconds(placement), exchange_seconds)
+        round_count = self._choose_round_count(placement.replica_count, checkpoint_count)
+        if placement.is_epoch_aligned:
+            round_count = max(round_count, settings.epoch_count)
 
         def fits_memory(plan: Plan) -> bool:
             return plan.memory_bytes - WORKER_BYTES <= placement.max_model_bytes
@@ -188,14 +200,11 @@ class Word2VecCostModel:
         plan = self._estimate_rounds(placement, round_count, bool(placement.has_working_sets))
         if placement.has_working_sets is not None or settings.loss != "negative":
             return plan
-        word_count = self._estimate_word_count(
-            settings.epoch_count * workload.block_count / round_count / replica_count
-        )
-        if fits_memory(plan) and (
-            replica_count == 1 or word_count > MAX_WORKING_SET_FRACTION * workload.vocabulary_size
-        ):
+        word_count = self._estimate_word_count(self._step_count / round_count / placement.replica_count)
+        prefers_dense = placement.replica_count == 1 or word_count > MAX_WORKING_SET_FRACTION * vocabulary_size
+        if prefers_dense and fits_memory(plan):
             return plan
-        max_round_count = min(MAX_ROUND_COUNT, settings.epoch_count * workload.block_count // replica_count)
+        max_round_count = min(MAX_ROUND_COUNT, self._step_count // placement.replica_count)
         round_counts = range(round_count, round_count if settings.rounds else max_round_count)
         round_count += bisect_left(
             round_counts, True, key=lambda count: fits_memory(self._estimate_rounds(placement, count, True))

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparkvec.config import Settings
-from sparkvec.models.word2vec.kernels.batch_trainer import ModelSpec
 from sparkvec.models.word2vec.kernels.losses import RowTables
 from sparkvec.models.word2vec.sampling import Sampler, build_alias_table, build_huffman_tree
+from sparkvec.models.word2vec.spec import Matrix, ModelSpec
+from sparkvec.models.word2vec.subwords.composition import FeatureArray
 from sparkvec.models.word2vec.subwords.tables import SubwordTables
 from sparkvec.numerics.layout import TOKENS_PER_BLOCK, BoolArray, Float32Array, Float64Array, Int64Array
 
@@ -17,24 +18,23 @@ MIN_DEFAULT_SUBSAMPLING_THRESHOLD = 1e-4
 MAX_ROW_RATE_SCALE = 16
 POSITION_RATE_SCALE = 0.01  # of the learning rate, since every window updates the position weights
 # Typical derivatives of the sigmoid: at a negative sample, and at a true word or a tree's node.
-NEGATIVE_SIGMOID_DERIVATIVE, POSITIVE_SIGMOID_DERIVATIVE = 0.1, 0.2
+NEGATIVE_SIGMOID_DERIVATIVE = 0.1
+POSITIVE_SIGMOID_DERIVATIVE = 0.2
 
 
 class SamplingTables(NamedTuple):
     spec: ModelSpec
     sampler: Sampler
     row_tables: RowTables
-    curvature_weights: dict[str, Float32Array]  # by matrix: each row's rate scale × its curvature for one prediction
+    curvature_weights: dict[Matrix, Float32Array]  # each row's rate scale × its curvature for one prediction
     negative_weights: Float32Array  # with negative sampling, each word's probability as a negative over its count
     subwords: SubwordTables | None = None
 
-    def add_subwords(self, subwords: SubwordTables) -> Self:
-        return self._replace(
-            spec=self.spec._replace(ngram_row_count=len(subwords.buckets)),
-            curvature_weights=self.curvature_weights
-            | subwords.compute_curvature_weights(self.curvature_weights["input"]),
-            subwords=subwords,
-        )
+    def add_subwords(self, subwords: SubwordTables, concurrent_block_count: int) -> Self:
+        row_count = len(subwords.feature_ids)
+        spec = self.spec._replace(feature_row_count=row_count, concurrent_block_count=concurrent_block_count)
+        weights = self.curvature_weights | subwords.compute_curvature_weights(self.curvature_weights[Matrix.INPUT])
+        return self._replace(spec=spec, curvature_weights=weights, subwords=subwords)
 
     def collect_arrays(self) -> dict[str, NDArray[Any]]:
         """The arrays that tasks read, by name."""
@@ -46,7 +46,8 @@ class SamplingTables(NamedTuple):
         arrays |= self.row_tables._asdict()
         arrays |= {f"{name}_curvature": weights for name, weights in self.curvature_weights.items()}
         if self.subwords:
-            arrays |= self.subwords.ngram_tables._asdict() | {"buckets": self.subwords.buckets}
+            arrays.update(zip(FeatureArray, self.subwords.feature_tables, strict=True))
+            arrays["buckets"] = self.subwords.feature_ids
         return arrays
 
 
@@ -96,12 +97,16 @@ def _build_targets(
         baseline_loss = subtree_counts.sum() / subtree_counts[0] * math.log(2)
     elif settings.loss == "softmax":
         table = np.minimum(np.arange(len(counts) + 8), len(counts) - 1).astype(np.uint64)
-        curvature_weights, max_count, baseline_loss = kept_frequencies, 1, math.log(len(counts))
+        curvature_weights = kept_frequencies
+        max_count = 1
+        baseline_loss = math.log(len(counts))
     else:
-        probabilities = np.maximum(counts, 1.0) ** settings.noise_exponent * (counts > 0)
+        probabilities = np.maximum(counts, 1.0) ** settings.noise_exponent
+        probabilities[counts == 0] = 0
         probabilities /= probabilities.sum()
         negative_weights[:] = np.maximum(probabilities / np.maximum(counts, 1), 1e-37)
-        table, max_count = build_alias_table(probabilities), settings.negative + 1
+        table = build_alias_table(probabilities)
+        max_count = settings.negative + 1
         curvature_weights = POSITIVE_SIGMOID_DERIVATIVE * kept_frequencies
         curvature_weights += NEGATIVE_SIGMOID_DERIVATIVE * settings.negative * probabilities
         baseline_loss = max_count * math.log(2)
@@ -149,10 +154,12 @@ def build_sampling_tables(
         baseline_loss=targets.baseline_loss,
         position_rate_scale=POSITION_RATE_SCALE if settings.position_weights else None,
     )
-    exponent, output_weights, curvature_weights = settings.row_rate_exponent, targets.curvature_weights, {}
+    exponent = settings.row_rate_exponent
+    output_weights = targets.curvature_weights
+    curvature_weights = {}
     input_weights = kept_frequencies * output_weights.sum()
-    input_scales, curvature_weights["input"] = _scale_rates(input_weights, exponent, rate_scales[0])
-    output_scales, curvature_weights["output"] = _scale_rates(output_weights, exponent, rate_scales[1])
+    input_scales, curvature_weights[Matrix.INPUT] = _scale_rates(input_weights, exponent, rate_scales[0])
+    output_scales, curvature_weights[Matrix.OUTPUT] = _scale_rates(output_weights, exponent, rate_scales[1])
     row_tables = RowTables(
         np.ones(len(counts), bool) if trainable_mask is None else trainable_mask,
         np.maximum(input_scales, 1e-12, out=input_scales),  # the kernel divides by it
@@ -160,6 +167,6 @@ def build_sampling_tables(
         targets.logit_offsets,
     )
     if settings.position_weights:
-        curvature_weights["position"] = np.ones(spec.row_counts["position"], np.float32)
+        curvature_weights[Matrix.POSITION] = np.ones(spec.row_counts[Matrix.POSITION], np.float32)
     sampler = spec.create_sampler(keep_thresholds, targets.table)
     return SamplingTables(spec, sampler, row_tables, curvature_weights, targets.negative_weights)

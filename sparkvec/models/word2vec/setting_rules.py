@@ -15,16 +15,15 @@ lazy from sparkvec.models.word2vec.sampling_tables import choose_subsampling_thr
 
 MAX_DEFAULT_EPOCH_COUNT = 20  # more would overfit a corpus that is small enough to get them
 MIN_TRAINED_TOKENS_PER_WORD = 1000
-MAX_RAISED_TOKEN_COUNT = 50_000_000  # over all epochs, so that a raised default stays quick
+DEFAULT_EPOCHS_TOKEN_BUDGET = 50_000_000  # over all epochs, so that a raised default stays quick
 MAX_DEFAULT_WEIGHT_DECAY = 2.5
 
 
 def choose_epoch_count(token_count: int, vocabulary_size: int) -> int:
     """Enough epochs for the average word's vector to separate from the others."""
     epoch_count = math.ceil(MIN_TRAINED_TOKENS_PER_WORD * vocabulary_size / token_count)
-    return max(
-        MIN_DEFAULT_EPOCH_COUNT, min(epoch_count, MAX_DEFAULT_EPOCH_COUNT, MAX_RAISED_TOKEN_COUNT // token_count)
-    )
+    max_epoch_count = min(MAX_DEFAULT_EPOCH_COUNT, DEFAULT_EPOCHS_TOKEN_BUDGET // token_count)
+    return max(MIN_DEFAULT_EPOCH_COUNT, min(epoch_count, max_epoch_count))
 
 
 def _are_integers(words: pa.ChunkedArray) -> bool:
@@ -48,7 +47,7 @@ class Word2VecSettingRules:
         if settings.input_format == "counts":
             yield "input_format counts needs model glove"
         if settings.loss == "softmax" and (settings.replicas or 1) > 1:
-            yield "loss softmax trains on one replica"
+            yield f"loss softmax requires replicas = 1, not {settings.replicas}"
         if settings.keep_output and settings.loss == "hierarchical":
             yield "keep_output does not apply to loss hierarchical, whose output rows are not words"
         if settings.embedding == "sum" and settings.loss == "hierarchical":
@@ -67,15 +66,12 @@ class Word2VecSettingRules:
                 "digits have no meaning. Omit --subwords."
             )
         derived_settings: dict[str, Any] = {}
-        token_count = int(
-            corpus.read_accumulated_counts().sum()
-        )  # with the pretrained tokens, so new ones weigh no more
+        token_count = int(corpus.read_accumulated_counts().sum())  # pretrained tokens too, so new ones weigh no more
         epoch_count = settings.epochs or choose_epoch_count(token_count, len(counts))
         if settings.epochs is None:
             derived_settings["epochs"] = epoch_count
-        if (
-            settings.weight_decay is None
-        ):  # in a short run, the full decay would shrink the weights faster than they grow
+        if settings.weight_decay is None:
+            # In a short run, the full decay would shrink the weights faster than they grow.
             trained_fraction = epoch_count * token_count / (MIN_TRAINED_TOKENS_PER_WORD * len(counts))
             derived_settings["weight_decay"] = round(MAX_DEFAULT_WEIGHT_DECAY * min(trained_fraction, 1), 2)
         if settings.sample is None:

@@ -5,17 +5,19 @@ from functools import partial
 
 import numpy as np
 
-from sparkvec.models.word2vec.distributed.task_config import Word2VecTaskConfig
-from sparkvec.models.word2vec.subwords.ngram_means import estimate_word_block_bytes
+from sparkvec.models.word2vec.distributed.parameter_store import ParameterStore
+from sparkvec.models.word2vec.spec import Matrix
+from sparkvec.models.word2vec.subwords.feature_means import estimate_word_shard_bytes
 from sparkvec.models.word2vec.subwords.tables import SubwordTables
 from sparkvec.models.word2vec.warm_start_tasks import InitialModel, write_initial_chunk
 from sparkvec.numerics.layout import Float32Array, Float64Array, Int32Array
 from sparkvec.storage.paths import StoragePath
-from sparkvec.training.block_runner import BlockRunner
 from sparkvec.training.row_routing import RoutedRows
+from sparkvec.training.shard_runner import ShardRunner
 from sparkvec.training.trainer import TrainingContext
 from sparkvec.training.warm_start import compute_new_fractions, read_global_parameters, route_rows
 from sparkvec.vectors import Vectors
+from sparkvec.vectors.features import FeatureExtractor, NgramExtractor
 from sparkvec.vectors.subwords import SubwordTable
 
 SAMPLE_ROW_COUNT = 10_000  # the most frequent pretrained words, from which their norm and covariance are estimated
@@ -28,7 +30,7 @@ def _choose_common_offset(vectors: Vectors, sample: Float32Array, norm: float) -
 
     Output vectors learn their bias through the inputs' common direction. Without one, they draw new words into it.
     """
-    row_sum = np.sum([block.sum(0, np.float64) for _, block in vectors.iter_blocks()], axis=0)
+    row_sum = np.sum([rows.sum(0, np.float64) for _, rows in vectors.iter_blocks()], axis=0)
     if np.linalg.norm(row_sum / len(vectors)) > MAX_CENTERED_MEAN_RATIO * norm:
         return None
     rows = sample.astype(np.float64)
@@ -36,8 +38,9 @@ def _choose_common_offset(vectors: Vectors, sample: Float32Array, norm: float) -
 
 
 class WarmStart:
-    def __init__(self, context: TrainingContext) -> None:
-        settings, self._context = context.settings, context
+    def __init__(self, context: TrainingContext, extractor: FeatureExtractor | None) -> None:
+        self._context = context
+        settings = context.settings
         self._vectors, *output_vectors = context.pretrained_vectors
         self._outputs = output_vectors[0] if output_vectors else None
         global_parameters = read_global_parameters(settings) if self._outputs else {}
@@ -53,13 +56,13 @@ class WarmStart:
             norm = max(float(np.linalg.norm(sample, axis=1).mean()), 1e-3)
             self._norm_ratio = norm / float(np.clip(norm, *TYPICAL_NORM_RANGE))
             self.input_offset = _choose_common_offset(self._vectors, sample, norm)
-        self._subwords: SubwordTable | None = self._vectors.subwords if settings.subwords else None
-        if (table := self._subwords) and (table.min_ngram, table.max_ngram, table.bucket_count) != (
-            settings.min_ngram,
-            settings.max_ngram,
-            settings.buckets,
+        self._subwords: SubwordTable | None = None  # the pretrained feature rows, if their ids mean the same here
+        if (
+            extractor
+            and (table := self._vectors.subwords)
+            and NgramExtractor(table.min_ngram, table.max_ngram, table.bucket_count) == extractor
         ):
-            self._subwords = None
+            self._subwords = table
 
     @property
     def is_centered(self) -> bool:
@@ -67,7 +70,7 @@ class WarmStart:
         return self.input_offset is not None
 
     @property
-    def buckets(self) -> Int32Array:
+    def feature_ids(self) -> Int32Array:
         return self._subwords.buckets if self._subwords else np.empty(0, np.int32)
 
     @property
@@ -84,49 +87,52 @@ class WarmStart:
         fractions = compute_new_fractions(context.counts, self._pretrained_counts)
         if self._outputs:
             is_output_frozen = context.settings.freeze and self.is_sum
-            return fractions, fractions * (context.pretrained_rows < 0) if is_output_frozen else fractions
+            return fractions, np.where(context.pretrained_rows < 0, fractions, 0) if is_output_frozen else fractions
         # Inputs σ times as long need outputs σ times as short. Rates of σ² and σ⁻² then give the usual dynamics.
         return fractions * self._norm_ratio**2, np.full(len(fractions), self._norm_ratio**-2)
 
-    def scale_ngram_steps(self, tables: SubwordTables) -> None:
-        """Slow each n-gram row in proportion to its pretrained count, since it moves every word that has it."""
-        step_scales, context = tables.ngram_tables.ngram_step_scales, self._context
+    def scale_feature_steps(self, tables: SubwordTables) -> None:
+        """Slow each feature row in proportion to its pretrained count, since it moves every word that has it."""
+        context = self._context
+        step_scales = tables.feature_tables.feature_step_scales
         step_scales *= compute_new_fractions(
             tables.sum_over_words(context.counts), tables.sum_over_words(self._pretrained_counts)
         )
         if context.settings.freeze:
             step_scales[tables.sum_over_words(context.pretrained_rows >= 0) > 0] = 0
 
-    def route_vectors(self, runner: BlockRunner, job_directory: StoragePath) -> RoutedRows:
-        """The pretrained vectors, by this model's row blocks."""
+    def route_vectors(self, runner: ShardRunner, job_directory: StoragePath) -> RoutedRows:
+        """The pretrained vectors, by this model's parameter shards."""
         return self._route_word_rows(self._vectors, runner, job_directory)
 
-    def _route_word_rows(self, vectors: Vectors, runner: BlockRunner, job_directory: StoragePath) -> RoutedRows:
+    def _route_word_rows(self, vectors: Vectors, runner: ShardRunner, job_directory: StoragePath) -> RoutedRows:
         context = self._context
-        return route_rows(runner, vectors.row_source, context.pretrained_rows, context.row_blocks, job_directory)
+        return route_rows(runner, vectors.row_source, context.pretrained_rows, context.word_shards, job_directory)
 
-    def write_initial_blocks(self, config: Word2VecTaskConfig, tables: SubwordTables | None) -> list[StoragePath]:
-        """Write the initial model: one array file for each row block."""
-        writer, block_indices = self._context.writer, range(len(config.row_blocks))
-        runner = BlockRunner.from_context(self._context, sum(config.spec.row_counts.values()))
-        routing_directory, ngrams, block_sizes = writer.allocate_job_directory(), None, [0 for _ in block_indices]
+    def write_initial_shards(self, store: ParameterStore, tables: SubwordTables | None) -> list[StoragePath]:
+        """Write the initial model: one array file for each parameter shard."""
+        runner = ShardRunner.from_context(self._context, sum(store.spec.row_counts.values()))
+        routing_directory = self._context.allocate_job_directory()
+        features = None
+        shard_sizes = [0] * len(store.word_shards)
         if tables and self._subwords:
-            source_rows = self.buckets.searchsorted(tables.buckets)
-            source_rows[source_rows == self.buckets.searchsorted(tables.buckets, "right")] = -1
-            blocks = [config.get_block_rows("ngram", index) for index in block_indices]
-            ngrams = route_rows(runner, self._subwords.row_source, source_rows, blocks, routing_directory)
-            block_sizes = list(estimate_word_block_bytes(config))
+            source_rows = self.feature_ids.searchsorted(tables.feature_ids)
+            source_rows[source_rows == self.feature_ids.searchsorted(tables.feature_ids, "right")] = -1
+            shards = [store.get_shard_rows(Matrix.FEATURE, index) for index in store.shard_indices]
+            features = route_rows(runner, self._subwords.row_source, source_rows, shards, routing_directory)
+            shard_sizes = list(estimate_word_shard_bytes(store))
         model = InitialModel(
-            config,
+            store,
             self.route_vectors(runner, routing_directory),
             self._route_word_rows(self._outputs, runner, routing_directory) if self._outputs else None,
-            ngrams,
+            features,
             self._position_weights,
             self.input_offset,
             self.is_sum,
             self._norm_ratio,
         )
-        files = runner.map_chunks(partial(write_initial_chunk, model, writer.allocate_job_directory()), block_sizes)
+        task = partial(write_initial_chunk, model, self._context.allocate_job_directory())
+        files = runner.map_chunks(task, shard_sizes)
         with suppress(OSError):  # a speculative attempt may still be writing there
             routing_directory.delete()
         return files

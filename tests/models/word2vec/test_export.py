@@ -1,4 +1,4 @@
-"""Exports and warm starts of a model with several row blocks."""
+"""Exports and warm starts of a model with several parameter shards."""
 
 from itertools import pairwise
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sparkvec
-from sparkvec.training import block_runner, trainer
+from sparkvec.training import shard_runner, trainer
 from sparkvec.vectors.io import run_files
 from sparkvec.vectors.subwords import compute_ngram_buckets
 from tests.models.test_subwords import CBOW_SUM, write_inflected_corpus
@@ -15,7 +15,7 @@ SETTINGS = CBOW_SUM | {"dim": 20, "subwords": True, "keep_output": True, "epochs
 
 
 @pytest.fixture(autouse=True)
-def split_model_into_blocks(monkeypatch):
+def split_model_into_shards(monkeypatch):
     def partition_model_rows(row_count, *_):
         return [slice(*bounds) for bounds in pairwise(row_count * index // 5 for index in range(6))]
 
@@ -39,7 +39,7 @@ def train_and_warm_start(directory, spark):
 def test_result_is_independent_of_memory_and_backend(tmp_path, monkeypatch, optional_spark):
     expected = train_and_warm_start(tmp_path / "driver", None)
     for name, value in {"MAX_LOCAL_DRIVER_BYTES": 0, "MIN_CHUNK_BYTES": 0, "WORKER_BYTES": 1 << 50}.items():
-        monkeypatch.setattr(block_runner, name, value)
+        monkeypatch.setattr(shard_runner, name, value)
     monkeypatch.setattr(run_files, "MAX_RESIDENT_VALUES", 0)
     assert train_and_warm_start(tmp_path / "tasks", optional_spark) == expected
 

@@ -5,6 +5,7 @@ import pytest
 from sparkvec.models.registry import resolve_settings
 from sparkvec.models.word2vec.sampling_tables import build_sampling_tables, compute_row_rate_scales
 from sparkvec.models.word2vec.subwords.tables import WORD_STEP_FRACTIONS, build_subword_tables
+from sparkvec.vectors.features import NgramExtractor
 from sparkvec.vectors.subwords import compute_ngram_buckets
 
 COUNTS = np.array([10**9, 10**6, 1000, 1, 0])
@@ -38,10 +39,25 @@ def test_logit_offsets_are_prior_log_odds():
 
 def test_build_subword_tables_damps_shared_ngrams():
     words = pa.chunked_array([[f"{letter}ing" for letter in "abcdefgh"]])
-    settings = resolve_settings({"subwords": True, "min_ngram": 4, "max_ngram": 4})
-    tables = build_subword_tables(words, settings, np.full(8, 1 / 8), 1, np.array([5], np.int32))
-    _, expected_buckets = compute_ngram_buckets(words, 4, 4, settings.buckets)
-    assert (tables.buckets[tables.ngram_tables.ngram_rows] == expected_buckets).all()
-    assert tables.buckets.tolist() == sorted({5, *expected_buckets})
-    step_scales = tables.ngram_tables.ngram_step_scales[tables.ngram_tables.ngram_rows[:3]]  # <ain, aing, ing>
+    tables = build_subword_tables(
+        words, NgramExtractor(4, 4, 2_000_000), "skipgram", np.full(8, 1 / 8), 1, np.array([5], np.int32)
+    )
+    _, expected_buckets = compute_ngram_buckets(words, 4, 4, 2_000_000)
+    assert (tables.feature_ids[tables.feature_tables.feature_rows] == expected_buckets).all()
+    assert tables.feature_ids.tolist() == sorted({5, *expected_buckets})
+    step_scales = tables.feature_tables.feature_step_scales[tables.feature_tables.feature_rows[:3]]  # <ain, aing, ing>
     assert step_scales / (1 - WORD_STEP_FRACTIONS["skipgram"]) == pytest.approx([1, 1, 2 / 8], rel=1e-4)
+
+
+def test_build_subword_tables_accepts_any_feature_extractor():
+    class AttributeExtractor:
+        def extract_features(self, keys):
+            """Item 7 has the attributes 30 and 10, item 8 has none, and item 9 has 30."""
+            assert keys.to_pylist() == [7, 8, 9]
+            return np.array([0, 2, 2, 3]), np.array([30, 10, 30], np.int32)
+
+    keys = pa.chunked_array([[7, 8, 9]])
+    tables = build_subword_tables(keys, AttributeExtractor(), "cbow", np.full(3, 1 / 3), 1, np.empty(0, np.int32))
+    assert tables.feature_ids.tolist() == [10, 30]
+    assert tables.feature_tables.feature_rows.tolist() == [1, 0, 1]
+    assert tables.feature_tables.word_step_scales == pytest.approx([0.3, 1, 0.3])

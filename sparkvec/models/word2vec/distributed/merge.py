@@ -39,7 +39,10 @@ class Curvature(NamedTuple):
 def accumulate_deltas(deltas: ReplicaDeltas, ids: Int64Array, rows: QuantizedRows) -> None:
     """Add one replica, given its deltas of the rows `ids`."""
     for i in range(len(ids)):
-        row, delta_sum, scale, squared_norm = rows[i], deltas.delta_sum[ids[i]], get_row_scale(rows, i), 0
+        row = rows[i]
+        delta_sum = deltas.delta_sum[ids[i]]
+        scale = get_row_scale(rows, i)
+        squared_norm = 0
         for j in range(len(delta_sum)):
             delta_sum[j] += float32(row[j]) * scale
             squared_norm += int64(np.int32(np.int32(row[j]) * np.int32(row[j])))  # an integer sum vectorises

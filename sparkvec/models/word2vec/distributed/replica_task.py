@@ -1,128 +1,129 @@
-"""One replica's round of Skip-gram or CBOW."""
+"""One replica's round of Skip-gram or CBOW: load its rows, train them, and write the result."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from sparkvec.backends.cancellation import get_cancellation_event, raise_if_cancelled
-from sparkvec.models.word2vec.distributed.shard_files import (
-    MAX_TRANSFER_THREAD_COUNT,
-    iter_stored_rows,
-    route_rows,
-    select_used_rows,
-)
-from sparkvec.models.word2vec.distributed.task_config import Word2VecTaskConfig
-from sparkvec.models.word2vec.distributed.working_sets import ReplicaPartition
+from sparkvec.models.word2vec.distributed.parameter_store import ParameterStore, ShardRows
+from sparkvec.models.word2vec.distributed.shard_files import select_used_rows
+from sparkvec.models.word2vec.kernels.losses import RowTables
 from sparkvec.models.word2vec.kernels.replica_training import ReplicaModel, allocate_replica_matrix, train_buffers
-from sparkvec.numerics.layout import Float32Array, Int64Array
+from sparkvec.models.word2vec.schedule import Schedule
+from sparkvec.models.word2vec.spec import Matrix
+from sparkvec.numerics.layout import Int64Array
 from sparkvec.numerics.quantization import QuantizedRows, add_quantized_rows, quantize_rows
 from sparkvec.storage.array_file import ArrayFileReader, write_arrays
 from sparkvec.storage.paths import StoragePath
-from sparkvec.training.progress_reporting import EpochLosses, ProgressReporter, ReplicaResult
+from sparkvec.training.progress_reporting import EpochLosses, ProgressReporter, ReplicaResult, add_losses
+
+MAX_TRANSFER_THREAD_COUNT = 4  # of a replica; each holds a few copies of a shard
+
+type BroadcastRows = dict[Matrix, QuantizedRows]  # of one shard
+
+
+def _read_row_tables(reader: ArrayFileReader, word_ids: Int64Array) -> RowTables:
+    if "logit_offsets" in reader.names:
+        return RowTables(*(reader.read_rows(name, word_ids) for name in RowTables._fields))
+    ones = np.ones(len(word_ids), np.float32)  # format 1 has uniform rates and no offsets
+    return RowTables(reader.read_array("trainable_mask"), ones, ones, np.zeros_like(ones))
 
 
 class _ReplicaRows:
-    """The rows that a replica uses in a round, and their transfer from and to the row blocks."""
+    """The rows that a replica uses in a round, and their transfer from and to the parameter shards."""
 
-    def __init__(self, config: Word2VecTaskConfig, replica_index: int, thread_count: int) -> None:
-        self._config, self._replica_index = config, replica_index
-        self._thread_count = min(thread_count, MAX_TRANSFER_THREAD_COUNT, len(config.row_blocks))
-        self._masks = config.read_usage_masks(replica_index)
-        self.ids = {name: select_used_rows(masks, config.slot) for name, masks in self._masks.items()}
+    def __init__(self, store: ParameterStore, replica_index: int, thread_count: int) -> None:
+        self._store = store
+        self._replica_index = replica_index
+        self._thread_count = min(thread_count, MAX_TRANSFER_THREAD_COUNT, len(store.word_shards))
+        all_rows = {matrix: slice(0, row_count) for matrix, row_count in store.spec.row_counts.items()}
+        self._masks = store.read_usage_masks(replica_index, all_rows)
+        self.ids = {matrix: select_used_rows(masks, store.round_offset) for matrix, masks in self._masks.items()}
         self.matrices = {
-            name: allocate_replica_matrix(len(ids), config.spec.dim, thread_count) for name, ids in self.ids.items()
+            matrix: allocate_replica_matrix(len(ids), store.spec.dim, thread_count) for matrix, ids in self.ids.items()
         }
 
-    def map_blocks[R](self, function: Callable[[int], R]) -> list[R]:
+    def map_shards[R](self, function: Callable[[int], R]) -> list[R]:
         cancellation_event = get_cancellation_event()
 
-        def process_block(block_index: int) -> R:
+        def process_shard(shard_index: int) -> R:
             raise_if_cancelled(cancellation_event)
-            return function(block_index)
+            return function(shard_index)
 
         with ThreadPoolExecutor(self._thread_count) as pool:
-            return list(pool.map(process_block, range(len(self._config.row_blocks))))
+            return list(pool.map(process_shard, self._store.shard_indices))
 
-    def _slice_block(self, name: str, block_index: int) -> tuple[Int64Array, Float32Array]:
-        """The ids within the block of its rows in use, and a view of those padded rows."""
-        rows = self._config.get_block_rows(name, block_index)
-        local_rows = slice(*self.ids[name].searchsorted([rows.start, rows.stop]))
-        return self.ids[name][local_rows] - rows.start, self.matrices[name][local_rows]
+    def _view_shard(self, shard_index: int, column_count: int | None = None) -> dict[Matrix, ShardRows]:
+        """Views of the rows in use that belong to a shard. Without `column_count`, they include their padding."""
+        views = {}
+        for matrix, ids in self.ids.items():
+            rows = self._store.get_shard_rows(matrix, shard_index)
+            local_rows = slice(*ids.searchsorted([rows.start, rows.stop]))
+            views[matrix] = ShardRows(ids[local_rows] - rows.start, self.matrices[matrix][local_rows, :column_count])
+        return views
 
-    def read_stored_block(self, block_index: int) -> None:
-        config, blocks = self._config, {name: self._slice_block(name, block_index) for name in self.ids}
-        if not config.usage_files:
-            for (_, rows), values in zip(blocks.values(), config.read_block(block_index), strict=True):
-                rows[:, : config.spec.dim] = values
-            return
-        slots = range(config.slot, config.slot + 1)
-        for name, stored_ids, values in iter_stored_rows(config.get_block_files(block_index), list(blocks), slots):
-            assert not isinstance(stored_ids, slice), "the window began by routing every row"
-            ids, rows = blocks[name]
-            rows[ids.searchsorted(stored_ids), : config.spec.dim] = values
+    def read_stored_shard(self, shard_index: int) -> None:
+        self._store.load_rows(shard_index, self._view_shard(shard_index, self._store.spec.dim))
 
-    def write_stored_block(self, job_directory: StoragePath, block_index: int) -> StoragePath:
-        config = self._config
+    def write_stored_shard(self, job_directory: StoragePath, shard_index: int) -> StoragePath:
+        store = self._store
         arrays: dict[str, NDArray[Any]] = {}
-        for name in self.ids:
-            ids, rows = self._slice_block(name, block_index)
-            rows, masks = rows[:, : config.spec.dim], self._masks[name][config.get_block_rows(name, block_index)]
-            arrays |= route_rows(name, ids, rows, masks, config.slot + 1) if config.usage_files else {name: rows}
+        for matrix, rows in self._view_shard(shard_index, store.spec.dim).items():
+            masks = self._masks[matrix][store.get_shard_rows(matrix, shard_index)]
+            arrays |= store.encode_rows(matrix, rows, masks, store.round_offset + 1)
         return write_arrays(job_directory, arrays)
 
-    def read_broadcast_block(self, files: Sequence[StoragePath], block_index: int) -> dict[str, QuantizedRows]:
+    def read_broadcast_shard(self, shard_index: int) -> BroadcastRows:
         """Load the rows that the last merge wrote for this replica. Returns them, as the base of the deltas."""
-        recipient = self._replica_index if self._config.usage_files else 0
-        with ArrayFileReader(files[block_index]) as reader:
-            bases = {name: reader.read_array(f"{name}_{recipient}") for name in self.ids}
-        for name, base in bases.items():
-            add_quantized_rows(base, 1.0, self._slice_block(name, block_index)[1])
+        broadcast_index = self._store.get_broadcast_index(self._replica_index)
+        with ArrayFileReader(self._store.files.broadcast[shard_index]) as reader:
+            bases = {matrix: reader.read_array(f"{matrix}_{broadcast_index}") for matrix in self.ids}
+        for matrix, rows in self._view_shard(shard_index).items():
+            add_quantized_rows(bases[matrix], 1.0, rows.values)
         return bases
 
-    def write_deltas(self, bases: Sequence[dict[str, QuantizedRows]], job_directory: StoragePath) -> list[StoragePath]:
-        """Of n files, file i has the blocks whose index is i modulo n. It overwrites the rows."""
+    def write_deltas(self, bases: Sequence[BroadcastRows], job_directory: StoragePath) -> list[StoragePath]:
+        """Of n files, file i has the shards whose index is i modulo n. It overwrites the rows."""
 
         def iter_deltas(file_index: int) -> Iterator[tuple[str, QuantizedRows]]:
-            for block_index in range(file_index, len(bases), self._thread_count):
-                for name, base in bases[block_index].items():
-                    _, rows = self._slice_block(name, block_index)
-                    add_quantized_rows(base, -1.0, rows)
-                    yield f"{name}_{block_index}", quantize_rows(rows, self._config.spec.dim)
+            for shard_index in range(file_index, len(bases), self._thread_count):
+                for matrix, rows in self._view_shard(shard_index).items():
+                    add_quantized_rows(bases[shard_index][matrix], -1.0, rows.values)
+                    yield f"{matrix}_{shard_index}", quantize_rows(rows.values, self._store.spec.dim)
 
         with ThreadPoolExecutor(self._thread_count) as pool:
             return list(pool.map(partial(write_arrays, job_directory), map(iter_deltas, range(self._thread_count))))
 
 
 def train_replica(
-    config: Word2VecTaskConfig,
-    broadcast_files: Sequence[StoragePath],
+    store: ParameterStore,
+    schedule: Schedule,
     steps: range,
     thread_count: int,
     job_directory: StoragePath,
     replica_index: int,
 ) -> ReplicaResult:
-    """A single replica reads and writes the block files. One of several reads `broadcast_files`, and writes deltas."""
-    reporter, rows = ProgressReporter(job_directory, replica_index), _ReplicaRows(config, replica_index, thread_count)
-    if broadcast_files:
-        bases = rows.map_blocks(partial(rows.read_broadcast_block, broadcast_files))
+    """A single replica reads and writes the shards' files. One of several reads a broadcast, and writes deltas."""
+    reporter = ProgressReporter(job_directory, replica_index)
+    rows = _ReplicaRows(store, replica_index, thread_count)
+    if store.files.broadcast:
+        bases = rows.map_shards(rows.read_broadcast_shard)
     else:
-        rows.map_blocks(rows.read_stored_block)
+        rows.map_shards(rows.read_stored_shard)
     losses: EpochLosses = {}
-    if len(word_ids := rows.ids["input"]):
-        partition = ReplicaPartition(config, steps, replica_index, word_ids)
-        spec = config.spec._replace(vocabulary_size=len(word_ids))
-        if "ngram" in rows.ids:
-            spec = spec._replace(ngram_row_count=len(rows.ids["ngram"]))
-        tables = partition.read_tables()
-        for sampler, buffers in partition.list_parts():
-            model = ReplicaModel(spec, rows.matrices, sampler, *tables)
-            part_losses = train_buffers(config, model, buffers, steps, replica_index, thread_count, reporter)
-            for epoch, (loss_sum, term_count) in part_losses.items():
-                previous_sum, previous_count = losses.get(epoch, (0.0, 0))
-                losses[epoch] = (previous_sum + loss_sum, previous_count + term_count)
-    if broadcast_files:
+    if len(word_ids := rows.ids[Matrix.INPUT]):
+        with store.open_tables() as reader:
+            keep_thresholds = reader.read_rows("keep_thresholds", word_ids)
+            row_tables = _read_row_tables(reader, word_ids)
+            feature_tables = store.read_feature_tables(reader, word_ids) if Matrix.FEATURE in rows.ids else None
+        for target_table, buffers in store.list_passes(schedule, steps, replica_index, word_ids):
+            sampler = store.spec.create_sampler(keep_thresholds, target_table)
+            model = ReplicaModel(store.spec, rows.matrices, sampler, row_tables, feature_tables)
+            add_losses(losses, train_buffers(schedule, model, buffers, steps, replica_index, thread_count, reporter))
+    if store.files.broadcast:
         return ReplicaResult(rows.write_deltas(bases, job_directory), losses)
-    return ReplicaResult(rows.map_blocks(partial(rows.write_stored_block, job_directory)), losses)
+    return ReplicaResult(rows.map_shards(partial(rows.write_stored_shard, job_directory)), losses)

@@ -1,28 +1,35 @@
-"""Working sets: finding the rows that a replica's partition of a round uses, and renumbering the tables for them.
+"""Working sets: a replica holds only the rows that its partition of a round uses.
 
 Negatives are drawn from the working set alone. A word's weight is q(w) · n(w) / count(w), where q is the usual negative
 distribution and n(w) the word's occurrences in the *other* half of the partition. Its expectation is proportional to
 q(w), however the occurrences are clustered. Occurrences in the same half would favour words of the context's own topic.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self, override
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparkvec.backends.cancellation import raise_if_cancelled
-from sparkvec.models.word2vec.distributed.shard_files import UsageMasks
-from sparkvec.models.word2vec.distributed.task_config import Word2VecTaskConfig
-from sparkvec.models.word2vec.kernels.losses import RowTables
-from sparkvec.models.word2vec.sampling import Sampler, build_alias_table
-from sparkvec.models.word2vec.schedule import ShuffleBuffer
-from sparkvec.models.word2vec.subwords.composition import NgramTables
+from sparkvec.models.word2vec.distributed.parameter_store import ParameterStore, ShardRows, TrainingPass
+from sparkvec.models.word2vec.distributed.shard_files import (
+    ROUNDS_PER_LOOKAHEAD,
+    UsageMasks,
+    group_rows_by_next_use,
+    iter_stored_rows,
+)
+from sparkvec.models.word2vec.sampling import build_alias_table
+from sparkvec.models.word2vec.schedule import Schedule, ShuffleBuffer, prefetch_buffers
+from sparkvec.models.word2vec.spec import Matrix
+from sparkvec.models.word2vec.subwords.composition import FeatureTables, read_feature_lists, select_feature_tables
 from sparkvec.numerics.jit import kernel
 from sparkvec.numerics.layout import Int32Array, Int64Array
-from sparkvec.storage.array_file import write_arrays
+from sparkvec.storage.array_file import ArrayFileReader, write_arrays
 from sparkvec.storage.paths import StoragePath
+
+WORD_MASKS_NAME = "word"  # in a usage file; they apply to the input and the output matrix
 
 
 @kernel
@@ -33,10 +40,10 @@ def _mark_tokens(token_ids: Int32Array, bit: np.uint32, masks: UsageMasks) -> No
 
 
 @kernel
-def _mark_ngrams(word_masks: UsageMasks, indptr: Int64Array, ngram_rows: Int32Array, masks: UsageMasks) -> None:
+def _mark_features(word_masks: UsageMasks, indptr: Int64Array, feature_rows: Int32Array, masks: UsageMasks) -> None:
     for i in range(len(word_masks)):
         for k in range(indptr[i], indptr[i + 1]):
-            masks[ngram_rows[k]] |= word_masks[i]
+            masks[feature_rows[k]] |= word_masks[i]
 
 
 @kernel
@@ -47,90 +54,97 @@ def _renumber_tokens(token_ids: Int32Array, local_ids: Int32Array) -> None:
 
 
 @kernel
-def _count_tokens(token_ids: Int32Array, local_ids: Int32Array, counts: Int64Array) -> None:
+def _count_tokens(token_ids: Int32Array, counts: Int64Array) -> None:
     for token_id in token_ids:
         if token_id >= 0:
-            counts[np.uint32(local_ids[np.uint32(token_id)])] += 1
+            counts[np.uint32(token_id)] += 1
 
 
 def scan_usage(
-    config: Word2VecTaskConfig, rounds: Sequence[range], job_directory: StoragePath, replica_index: int
+    store: ParameterStore, schedule: Schedule, rounds: Sequence[range], job_directory: StoragePath, replica_index: int
 ) -> StoragePath:
-    """Write the replica's usage masks for a window. `rounds` has the steps of each slot."""
-    masks = {"word": np.zeros(config.spec.vocabulary_size, np.uint32)}
-    for slot, steps in enumerate(rounds):
-        for buffer in config.schedule.read_buffers(steps, replica_index):
+    """Write the replica's usage masks for a lookahead. `rounds` has the steps of each of its rounds."""
+    word_masks = np.zeros(store.spec.vocabulary_size, np.uint32)
+    for round_offset, steps in enumerate(rounds):
+        for buffer in schedule.read_buffers(steps, replica_index):
             raise_if_cancelled()
-            _mark_tokens(buffer.blocks.ravel(), np.uint32(1 << slot), masks["word"])
-    if config.spec.ngram_row_count is not None:
-        masks["ngram"] = np.zeros(config.spec.ngram_row_count, np.uint32)
-        with config.open_tables() as reader:
-            for rows in config.row_blocks:
-                indptr = reader.read_array("ngram_indptr", slice(rows.start, rows.stop + 1))
-                ngram_rows = reader.read_array("ngram_rows", slice(indptr[0], indptr[-1]))
-                _mark_ngrams(masks["word"][rows], indptr - indptr[0], ngram_rows, masks["ngram"])
-    return write_arrays(job_directory, masks)
+            _mark_tokens(buffer.blocks.ravel(), np.uint32(1 << round_offset), word_masks)
+    arrays = {WORD_MASKS_NAME: word_masks}
+    if store.spec.feature_row_count is not None:
+        arrays[Matrix.FEATURE] = np.zeros(store.spec.feature_row_count, np.uint32)
+        with store.open_tables() as reader:
+            for word_ids in store.word_shards:
+                _mark_features(word_masks[word_ids], *read_feature_lists(reader, word_ids), arrays[Matrix.FEATURE])
+    return write_arrays(job_directory, arrays)
 
 
-def select_ngram_tables(
-    read_rows: Callable[[str, Int64Array], NDArray[Any]], word_ids: Int64Array
-) -> tuple[NgramTables, Int64Array]:
-    """The tables of only `word_ids`, renumbered, and the n-gram rows that they use. `read_rows` indexes a table."""
-    starts = read_rows("ngram_indptr", word_ids)
-    ngram_counts = read_rows("ngram_indptr", word_ids + 1) - starts
-    indptr = np.append(0, np.cumsum(ngram_counts))
-    entries = read_rows("ngram_rows", np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], ngram_counts))
-    is_used = np.bincount(entries) > 0
-    rows, local_rows = np.flatnonzero(is_used), np.cumsum(is_used, dtype=np.int32)[entries] - 1
-    step_scales = read_rows("word_step_scales", word_ids), read_rows("ngram_step_scales", rows)
-    return NgramTables(indptr, local_rows, *step_scales), rows
+class WorkingSetStore(ParameterStore):
+    """A round reads exactly the rows that it uses, and appends them as a new generation of grouped files."""
 
+    @override
+    def seek_round(self, round_index: int) -> Self:
+        """After the last round of a lookahead, the offset is ROUNDS_PER_LOOKAHEAD, whose group holds every row."""
+        return replace(self, round_offset=(round_index - 1) % ROUNDS_PER_LOOKAHEAD + 1 if round_index else 0)
 
-class ReplicaPartition:
-    """A replica's partition of a round, and its tables, under the ids of its working set `word_ids`."""
+    @override
+    def look_ahead(self, scan_usage: Callable[[], Sequence[StoragePath]]) -> Self:
+        if self.round_offset % ROUNDS_PER_LOOKAHEAD:
+            return self
+        return replace(self.replace_files(usage=scan_usage()), round_offset=0)
 
-    def __init__(self, config: Word2VecTaskConfig, steps: range, replica_index: int, word_ids: Int64Array) -> None:
-        self._config, self._steps, self._replica_index, self._word_ids = config, steps, replica_index, word_ids
-        if config.usage_files:
-            self._local_ids = np.empty(config.spec.vocabulary_size, np.int32)
-            self._local_ids[word_ids] = np.arange(len(word_ids))
+    @override
+    def read_usage_masks(self, replica_index: int, rows: Mapping[Matrix, slice]) -> dict[Matrix, UsageMasks]:
+        masks = super().read_usage_masks(replica_index, rows)  # every round uses all position weights
+        with ArrayFileReader(self.files.usage[replica_index]) as reader:
+            masks[Matrix.INPUT] = masks[Matrix.OUTPUT] = reader.read_array(WORD_MASKS_NAME, rows[Matrix.INPUT])
+            if Matrix.FEATURE in rows:
+                masks[Matrix.FEATURE] = reader.read_array(Matrix.FEATURE, rows[Matrix.FEATURE])
+        return masks
 
-    def read_tables(self) -> tuple[RowTables, NgramTables | None]:
-        with self._config.open_tables() as reader:
-            if "logit_offsets" in reader.names:
-                row_tables = RowTables(*(reader.read_rows(name, self._word_ids) for name in RowTables._fields))
-            else:  # format 1 has uniform rates and no offsets
-                ones = np.ones(len(self._word_ids), np.float32)
-                row_tables = RowTables(reader.read_array("trainable_mask"), ones, ones, np.zeros_like(ones))
-            if self._config.spec.ngram_row_count is None:
-                return row_tables, None
-            if self._config.usage_files:
-                return row_tables, select_ngram_tables(reader.read_rows, self._word_ids)[0]
-            return row_tables, NgramTables(*map(reader.read_array, NgramTables._fields))
+    @override
+    def load_rows(self, shard_index: int, targets: Mapping[Matrix, ShardRows]) -> None:
+        round_offsets = range(self.round_offset, self.round_offset + 1)
+        for matrix, ids, values in iter_stored_rows(self.get_shard_files(shard_index), targets, round_offsets):
+            assert ids is not None, "a lookahead begins by grouping every row"
+            target = targets[matrix]
+            target.values[target.ids.searchsorted(ids)] = values
 
-    def _iter_local_buffers(self, half: int) -> Iterator[ShuffleBuffer]:
-        for buffer in self._config.schedule.iter_buffers(self._steps, self._replica_index, half):
-            _renumber_tokens(buffer.blocks.ravel(), self._local_ids)
-            yield buffer
+    @override
+    def encode_rows(self, matrix: Matrix, rows: ShardRows, masks: UsageMasks, offset: int) -> dict[str, NDArray[Any]]:
+        return group_rows_by_next_use(matrix, rows.ids, rows.values, masks, offset)
 
-    def _count_words(self, half: int) -> Int64Array:
-        counts = np.zeros(len(self._word_ids), np.int64)
-        for buffer in self._config.schedule.read_buffers(self._steps, self._replica_index, half):
-            raise_if_cancelled()
-            _count_tokens(buffer.blocks.ravel(), self._local_ids, counts)
-        return counts
+    @override
+    def add_generation(self, files: Sequence[StoragePath]) -> Self:
+        return self.replace_files(model=[*self.files.model, *files])
 
-    def list_parts(self) -> list[tuple[Sampler, Iterator[ShuffleBuffer]]]:
-        """The parts to train on in turn: the whole partition, or with a working set, its halves."""
-        config = self._config
-        with config.open_tables() as reader:
-            create_sampler = partial(config.spec.create_sampler, reader.read_rows("keep_thresholds", self._word_ids))
-            if not config.usage_files:
-                buffers = config.schedule.iter_buffers(self._steps, self._replica_index)
-                return [(create_sampler(reader.read_array("target_table")), buffers)]
-            negative_weights = reader.read_rows("negative_weights", self._word_ids).astype(np.float64)
-        counts, parts = [self._count_words(half) for half in range(2)], []
+    @override
+    def get_broadcast_index(self, replica_index: int) -> int:
+        return replica_index
+
+    @override
+    def read_feature_tables(self, reader: ArrayFileReader, word_ids: Int64Array) -> FeatureTables:
+        return select_feature_tables(reader.read_rows, word_ids)[0]
+
+    @override
+    def list_passes(self, schedule: Schedule, steps: range, replica_index: int, ids: Int64Array) -> list[TrainingPass]:
+        """A pass for each half of the partition, with negatives from the other half."""
+        local_ids = np.empty(self.spec.vocabulary_size, np.int32)
+        local_ids[ids] = np.arange(len(ids))
+
+        def read_half(half: int) -> Iterator[ShuffleBuffer]:
+            for buffer in schedule.read_buffers(steps, replica_index, half):
+                _renumber_tokens(buffer.blocks.ravel(), local_ids)
+                yield buffer
+
+        counts = np.zeros((2, len(ids)), np.int64)
         for half in range(2):
-            weights = negative_weights * (counts[1 - half] if counts[1 - half].any() else counts[half])
-            parts.append((create_sampler(build_alias_table(weights / weights.sum())), self._iter_local_buffers(half)))
-        return parts
+            for buffer in read_half(half):
+                raise_if_cancelled()
+                _count_tokens(buffer.blocks.ravel(), counts[half])
+        with self.open_tables() as reader:
+            negative_weights = reader.read_rows("negative_weights", ids).astype(np.float64)
+        passes = []
+        for half, other_half in ((0, 1), (1, 0)):
+            weights = negative_weights * counts[other_half if counts[other_half].any() else half]
+            passes.append((build_alias_table(weights / weights.sum()), prefetch_buffers(read_half(half))))
+        return passes

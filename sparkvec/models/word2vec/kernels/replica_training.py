@@ -9,23 +9,22 @@ from itertools import chain
 from typing import NamedTuple
 
 from sparkvec.errors import DivergedError
-from sparkvec.models.word2vec.distributed.task_config import Word2VecTaskConfig
-from sparkvec.models.word2vec.kernels.batch_trainer import BatchTrainer, Matrices, ModelSpec
+from sparkvec.models.word2vec.kernels.batch_trainer import BatchTrainer
 from sparkvec.models.word2vec.kernels.losses import RowTables
 from sparkvec.models.word2vec.kernels.thread_local_rows import (
     RowSelection,
     ThreadModel,
-    count_spare_rows,
+    count_reserved_rows,
     extend_row_tables,
     select_private_rows,
 )
 from sparkvec.models.word2vec.sampling import Sampler
-from sparkvec.models.word2vec.schedule import ShuffleBuffer
-from sparkvec.models.word2vec.subwords.composed_rows import ComposedRows
-from sparkvec.models.word2vec.subwords.composition import NgramTables, SubwordMatrices
+from sparkvec.models.word2vec.schedule import Schedule, ShuffleBuffer
+from sparkvec.models.word2vec.spec import Matrices, Matrix, ModelSpec
+from sparkvec.models.word2vec.subwords.composition import ComposedRows, FeatureTables, SubwordMatrices
 from sparkvec.numerics.layout import TOKENS_PER_BLOCK, Float32Array, allocate_aligned_matrix
 from sparkvec.numerics.rng import RngPurpose, derive_rng_key
-from sparkvec.training.progress_reporting import EpochLosses, ProgressReporter
+from sparkvec.training.progress_reporting import EpochLosses, ProgressReporter, add_losses
 
 MAX_SAMPLED_TARGET_COUNT = 1 << 19  # from which the rows' frequencies are estimated
 
@@ -37,20 +36,20 @@ class ReplicaModel(NamedTuple):
     matrices: Matrices  # from `allocate_replica_matrix`
     sampler: Sampler
     row_tables: RowTables
-    ngram_tables: NgramTables | None
+    feature_tables: FeatureTables | None
 
 
 def allocate_replica_matrix(row_count: int, dim: int, thread_count: int) -> Float32Array:
     """`row_count` aligned rows of zeros. Their buffer continues with room for each thread's private rows."""
-    return allocate_aligned_matrix(row_count + count_spare_rows(row_count, thread_count), dim)[:row_count]
+    return allocate_aligned_matrix(row_count + count_reserved_rows(row_count, thread_count), dim)[:row_count]
 
 
-def _choose_max_batch_size(config: Word2VecTaskConfig, thread_count: int) -> int:
-    """In blocks. It bounds a batch's memory, and the time between two progress reports."""
-    if config.spec.loss == "softmax":
+def _choose_max_batch_size(spec: ModelSpec, thread_count: int) -> int:
+    """In token blocks. It bounds a batch's memory, and the time between two progress reports."""
+    if spec.loss == "softmax":
         return 1
-    max_batch_size = 16 if config.concurrent_block_count is None else config.concurrent_block_count // thread_count
-    return max(1, min(512 // config.spec.max_target_count, max_batch_size))
+    max_batch_size = 16 if spec.concurrent_block_count is None else spec.concurrent_block_count // thread_count
+    return max(1, min(512 // spec.max_target_count, max_batch_size))
 
 
 def _split_buffers(
@@ -64,7 +63,7 @@ def _split_buffers(
             yield buffer, start, min(start + batch_size, block_count)
 
 
-def _sample_private_rows(model: ReplicaModel, buffer: ShuffleBuffer, thread_count: int) -> dict[str, RowSelection]:
+def _sample_private_rows(model: ReplicaModel, buffer: ShuffleBuffer, thread_count: int) -> dict[Matrix, RowSelection]:
     """Select the private rows by their frequency in the first blocks of `buffer`."""
     block_count = max(1, min(MAX_SAMPLED_TARGET_COUNT // (TOKENS_PER_BLOCK * model.spec.max_target_count), 32))
     trainer = BatchTrainer(model.spec, model.sampler, model.row_tables, block_count * TOKENS_PER_BLOCK)
@@ -73,7 +72,7 @@ def _sample_private_rows(model: ReplicaModel, buffer: ShuffleBuffer, thread_coun
 
 
 def train_buffers(
-    config: Word2VecTaskConfig,
+    schedule: Schedule,
     replica_model: ReplicaModel,
     buffers: Iterable[ShuffleBuffer],
     steps: range,
@@ -85,26 +84,28 @@ def train_buffers(
 
     Threads take batches from one iterator, so none waits for the others at the end of a buffer.
     """
-    (spec, matrices, sampler, row_tables, ngram_tables), seed = replica_model, config.schedule.seed
-    max_batch_size = _choose_max_batch_size(config, thread_count)
+    spec, matrices, sampler, row_tables, feature_tables = replica_model
+    max_batch_size = _choose_max_batch_size(spec, thread_count)
     batches = _split_buffers(buffers, max_batch_size, thread_count)
     losses: EpochLosses = {}
     if (first_batch := next(batches, None)) is None:
         return losses
     composed_rows = None
-    if ngram_tables:
-        words = matrices["input"]
-        composed, bases = (allocate_replica_matrix(len(words), spec.dim, count) for count in (thread_count, 1))
-        subword_matrices = SubwordMatrices(words, matrices["ngram"], composed, bases)
-        composed_rows = ComposedRows(ngram_tables, subword_matrices, thread_count)
-        matrices = {**matrices, "input": composed}
+    if feature_tables:
+        words = matrices[Matrix.INPUT]
+        composed = allocate_replica_matrix(len(words), spec.dim, thread_count)
+        bases = allocate_aligned_matrix(len(words), spec.dim)
+        subword_matrices = SubwordMatrices(words, matrices[Matrix.FEATURE], composed, bases)
+        composed_rows = ComposedRows(feature_tables, subword_matrices, thread_count)
+        matrices = {**matrices, Matrix.INPUT: composed}
     selections = {}
     if thread_count > 1:
         selections = _sample_private_rows(replica_model._replace(matrices=matrices), first_batch[0], thread_count)
     row_tables = extend_row_tables(row_tables, selections, thread_count)
     shared_batches = threading.serialize_iterator(chain(iter([first_batch]), batches))
     del first_batch  # which would keep its buffer in memory
-    lock, stop_event = threading.Lock(), threading.Event()
+    lock = threading.Lock()
+    stop_event = threading.Event()
 
     def train_batches(thread_index: int) -> None:
         trainer = BatchTrainer(spec, sampler, row_tables, max_batch_size * TOKENS_PER_BLOCK)
@@ -112,18 +113,18 @@ def train_buffers(
         for buffer, start, stop in shared_batches:
             if stop_event.is_set():
                 return
-            rng_key = derive_rng_key(seed, replica_index, buffer.buffer_id, start, RngPurpose.WORD2VEC_BATCH)
+            rng_key = derive_rng_key(schedule.seed, replica_index, buffer.buffer_id, start, RngPurpose.WORD2VEC_BATCH)
             trainer.prepare_batch(buffer.blocks[buffer.order[start:stop]], rng_key)
             start_step, end_step = map(buffer.get_global_step, (start, stop))
-            rates = config.get_learning_rate(start_step), config.get_learning_rate(end_step)
-            word_ids = trainer.get_row_ids()["input"]
+            rates = schedule.get_learning_rate(start_step), schedule.get_learning_rate(end_step)
+            word_ids = trainer.get_row_ids()[Matrix.INPUT]
             with composed_rows.use_words(word_ids, thread_index) if composed_rows else nullcontext():
-                loss, prediction_count = model.train_batch(trainer, *rates, config.get_weight_scale(end_step))
+                loss, prediction_count = model.train_batch(trainer, *rates, schedule.get_weight_scale(end_step))
             if not loss <= 3 * spec.baseline_loss * (prediction_count + 100):
-                raise DivergedError.from_rate(config.rate, buffer.epoch)
+                raise DivergedError.from_rate(schedule.rate, buffer.epoch)
             with lock:
-                loss_sum, term_count = losses.get(buffer.epoch, (0.0, 0))
-                loss_sum, term_count = losses[buffer.epoch] = (loss_sum + loss, term_count + prediction_count)
+                add_losses(losses, {buffer.epoch: (loss, prediction_count)})
+                loss_sum, term_count = losses[buffer.epoch]
                 mean_loss = loss_sum / term_count if term_count else math.nan
                 reporter.report_progress((end_step - steps.start) / len(steps), mean_loss)
 

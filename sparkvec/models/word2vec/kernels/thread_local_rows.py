@@ -1,7 +1,7 @@
 """Giving each thread private copies of the rows whose cache lines the threads would contend for.
 
 A row that is used f times for each position conflicts with the other T − 1 threads in proportion to (T − 1)·f. Rows
-above MIN_CONFLICT_FREQUENCY are copied to spare rows behind their matrix, and each batch's ids are redirected there.
+above MIN_CONFLICT_FREQUENCY are copied to reserved rows behind their matrix, and each batch's ids are redirected there.
 A copy is synchronized after about USES_PER_SYNCHRONIZATION uses. That divides the traffic between cores by as much, and
 keeps every copy nearly current, however frequent its row is.
 """
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparkvec.models.word2vec.kernels.batch_trainer import BatchTrainer, Matrices, ModelSpec
+from sparkvec.models.word2vec.kernels.batch_trainer import BatchTrainer
 from sparkvec.models.word2vec.kernels.losses import RATE_UPDATE_INTERVAL, RowTables
 from sparkvec.models.word2vec.kernels.thread_local_kernels import (
     PrivateRows,
@@ -21,6 +21,7 @@ from sparkvec.models.word2vec.kernels.thread_local_kernels import (
     synchronize_all_rows,
     update_step_scales,
 )
+from sparkvec.models.word2vec.spec import Matrices, Matrix, ModelSpec
 from sparkvec.numerics.layout import Float32Array, Int32Array, Int64Array, allocate_aligned_matrix
 
 MAX_PRIVATE_ROW_COUNT = 1024  # for each thread, of each matrix
@@ -38,18 +39,19 @@ class RowSelection(NamedTuple):
     curvatures: Float32Array  # over one interval, per unit of the learning rate
 
 
-def count_spare_rows(row_count: int, thread_count: int) -> int:
+def count_reserved_rows(row_count: int, thread_count: int) -> int:
     return thread_count * min(row_count, MAX_PRIVATE_ROW_COUNT) if thread_count > 1 else 0
 
 
-def _include_spare_rows(matrix: Float32Array) -> Float32Array:
+def _include_reserved_rows(matrix: Float32Array) -> Float32Array:
     """`matrix`, followed by the whole rows that remain in the flat buffer of `allocate_aligned_matrix`."""
-    buffer, stride = np.asarray(matrix.base), matrix.shape[1]
+    buffer = np.asarray(matrix.base)
+    stride = matrix.shape[1]
     remainder = buffer[(matrix.ctypes.data - buffer.ctypes.data) // matrix.itemsize :]
     return remainder[: len(remainder) // stride * stride].reshape(-1, stride)
 
 
-def select_rows(
+def select_contended_rows(
     used_ids: Int32Array, position_count: int, pairs_per_use: float, rate_scales: Float32Array, thread_count: int
 ) -> RowSelection:
     """Choose among the rows that `position_count` sampled positions use. `used_ids` has an entry for each use."""
@@ -58,7 +60,8 @@ def select_rows(
     frequencies = counts[order] / position_count
     is_selected = frequencies * (thread_count - 1) >= MIN_CONFLICT_FREQUENCY
     is_selected &= frequencies * (RATE_UPDATE_INTERVAL << MAX_TIER) >= USES_PER_SYNCHRONIZATION
-    ids, uses_per_tick = ids[order][is_selected], frequencies[is_selected] * RATE_UPDATE_INTERVAL
+    ids = ids[order][is_selected]
+    uses_per_tick = frequencies[is_selected] * RATE_UPDATE_INTERVAL
     tiers = np.maximum(np.round(np.log2(USES_PER_SYNCHRONIZATION / uses_per_tick)), 0)
     curvatures = PAIR_CURVATURE * pairs_per_use * uses_per_tick * 2**tiers * rate_scales[ids]
     tier_indptr = tiers.searchsorted(np.arange(tiers.max(initial=-1) + 2))
@@ -67,39 +70,38 @@ def select_rows(
 
 def select_private_rows(
     spec: ModelSpec, trainer: BatchTrainer, matrices: Matrices, thread_count: int
-) -> dict[str, RowSelection]:
+) -> dict[Matrix, RowSelection]:
     """By matrix, from the batch that `trainer` has prepared. A matrix whose rows all stay shared is omitted."""
-    batch, position_count, tables = trainer.batch, trainer.position_count, trainer.row_tables
+    position_count = trainer.position_count
     if not position_count or spec.loss == "softmax":  # which uses the same ids for both matrices
         return {}
-    context_sizes = batch.window_stops[:position_count] - batch.window_starts[:position_count] - 1
-    inputs_per_target, ids = 1.0 if spec.is_cbow else float(context_sizes.mean()), trainer.get_row_ids()
-    pairs_per_position = inputs_per_target * len(ids["output"]) / position_count
-    selections = {
-        "input": select_rows(ids["input"], position_count, pairs_per_position, tables.input_rate_scales, thread_count),
-        "output": select_rows(
-            ids["output"], position_count, inputs_per_target, tables.output_rate_scales, thread_count
-        ),
-    }
-    selections = {
-        name: selection
-        for name, selection in selections.items()
-        if 0 < thread_count * len(selection.ids) <= len(_include_spare_rows(matrices[name])) - len(matrices[name])
-    }
-    if row_count := len(matrices.get("position", ())):  # every window reads them all, and their rate is low
-        tier_indptr = np.array([0, 0, row_count])
-        selections["position"] = RowSelection(
-            np.arange(row_count, dtype=np.int32), tier_indptr, np.zeros(row_count, np.float32)
+    context_sizes = trainer.batch.window_stops[:position_count] - trainer.batch.window_starts[:position_count] - 1
+    inputs_per_target = 1.0 if spec.is_cbow else float(context_sizes.mean())
+    ids = trainer.get_row_ids()
+    pairs_per_position = inputs_per_target * len(ids[Matrix.OUTPUT]) / position_count
+    selections = {}
+    for matrix, pairs_per_use, rate_scales in (
+        (Matrix.INPUT, pairs_per_position, trainer.row_tables.input_rate_scales),
+        (Matrix.OUTPUT, inputs_per_target, trainer.row_tables.output_rate_scales),
+    ):
+        selection = select_contended_rows(ids[matrix], position_count, pairs_per_use, rate_scales, thread_count)
+        reserved_row_count = len(_include_reserved_rows(matrices[matrix])) - len(matrices[matrix])
+        if 0 < thread_count * len(selection.ids) <= reserved_row_count:
+            selections[matrix] = selection
+    if row_count := len(matrices.get(Matrix.POSITION, ())):  # every window reads them all, and their rate is low
+        all_ids = np.arange(row_count, dtype=np.int32)
+        selections[Matrix.POSITION] = RowSelection(
+            all_ids, np.array([0, 0, row_count]), np.zeros(row_count, np.float32)
         )
     return selections
 
 
-def extend_row_tables(tables: RowTables, selections: Mapping[str, RowSelection], thread_count: int) -> RowTables:
+def extend_row_tables(tables: RowTables, selections: Mapping[Matrix, RowSelection], thread_count: int) -> RowTables:
     """Append the constants of every thread's copies."""
-    matrix_names = ("input", "input", "output", "output")
+    table_matrices = (Matrix.INPUT, Matrix.INPUT, Matrix.OUTPUT, Matrix.OUTPUT)
     return RowTables._make(
-        np.append(table, np.tile(table[selections[name].ids], thread_count)) if name in selections else table
-        for table, name in zip(tables, matrix_names, strict=True)
+        np.append(table, np.tile(table[selections[matrix].ids], thread_count)) if matrix in selections else table
+        for table, matrix in zip(tables, table_matrices, strict=True)
     )
 
 
@@ -107,24 +109,28 @@ class ThreadModel:
     """The shared matrices as one thread trains them: with its own copies of the selected rows."""
 
     def __init__(
-        self, matrices: Matrices, selections: Mapping[str, RowSelection], thread_index: int, thread_count: int
+        self, matrices: Matrices, selections: Mapping[Matrix, RowSelection], thread_index: int, thread_count: int
     ) -> None:
-        self._matrices, self._selections, self._thread_count = dict(matrices), selections, thread_count
-        self._id_offsets: dict[str, Int32Array] = {}
+        self._matrices = dict(matrices)
+        self._selections = selections
+        self._thread_count = thread_count
+        self._id_offsets: dict[Matrix, Int32Array] = {}
         self._private_rows = PrivateRows._make(
-            self._copy_rows(name, thread_index) if name in selections else create_empty_copies()
-            for name in PrivateRows._fields
+            self._copy_rows(matrix, thread_index) if matrix in selections else create_empty_copies()
+            for matrix in map(Matrix, PrivateRows._fields)
         )
 
-    def _copy_rows(self, name: str, thread_index: int) -> RowCopies:
-        shared, (ids, tier_indptr, _) = self._matrices[name], self._selections[name]
-        if name == "position":  # the kernel takes no ids for it, so the copies replace the whole matrix
-            copies = self._matrices[name] = allocate_aligned_matrix(*shared.shape)
+    def _copy_rows(self, matrix: Matrix, thread_index: int) -> RowCopies:
+        shared = self._matrices[matrix]
+        ids, tier_indptr, _ = self._selections[matrix]
+        if matrix is Matrix.POSITION:  # the kernel takes no ids for it, so the copies replace the whole matrix
+            copies = self._matrices[matrix] = allocate_aligned_matrix(*shared.shape)
         else:
-            self._matrices[name], first_row = _include_spare_rows(shared), len(shared) + thread_index * len(ids)
-            copies = self._matrices[name][first_row : first_row + len(ids)]
-            self._id_offsets[name] = np.zeros(ids.max() + 2, np.int32)
-            self._id_offsets[name][ids] = first_row + np.arange(len(ids)) - ids
+            self._matrices[matrix] = _include_reserved_rows(shared)
+            first_row = len(shared) + thread_index * len(ids)
+            copies = self._matrices[matrix][first_row : first_row + len(ids)]
+            self._id_offsets[matrix] = np.zeros(ids.max() + 2, np.int32)
+            self._id_offsets[matrix][ids] = first_row + np.arange(len(ids)) - ids
         bases = allocate_aligned_matrix(*copies.shape)
         copies[:] = bases[:] = shared[ids]
         return RowCopies(shared, ids, tier_indptr, copies, bases, np.ones(len(ids), np.float32))
@@ -133,10 +139,10 @@ class ThreadModel:
         self, trainer: BatchTrainer, start_rate: float, end_rate: float, weight_scale: float
     ) -> tuple[float, int]:
         """Train the prepared batch, whose ids it overwrites. The shared matrices then hold all its updates."""
-        for name, id_offsets in self._id_offsets.items():
-            redirect_ids(trainer.get_row_ids()[name], id_offsets)
-            step_scales = getattr(self._private_rows, name).step_scales
-            update_step_scales(step_scales, self._selections[name].curvatures, start_rate, self._thread_count)
+        for matrix, id_offsets in self._id_offsets.items():
+            redirect_ids(trainer.get_row_ids()[matrix], id_offsets)
+            step_scales = getattr(self._private_rows, matrix).step_scales
+            update_step_scales(step_scales, self._selections[matrix].curvatures, start_rate, self._thread_count)
         result = trainer.train_batch(self._matrices, start_rate, end_rate, weight_scale, self._private_rows)
         if self._selections:
             synchronize_all_rows(self._private_rows)

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import sparkvec
-from sparkvec.models.word2vec.distributed import damping as validation_batch
-from sparkvec.models.word2vec.distributed import replica_task as tasks
-from sparkvec.models.word2vec.distributed.shard_files import SLOT_COUNT
+from sparkvec.models.word2vec.distributed import damping, replica_task
+from sparkvec.models.word2vec.distributed.shard_files import ROUNDS_PER_LOOKAHEAD
 from sparkvec.pipeline import planning
 from sparkvec.run_directory.writer import RunWriter
 from sparkvec.training import trainer
@@ -29,8 +28,8 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def use_three_row_blocks_and_small_validation_batch(monkeypatch):
-    monkeypatch.setattr(validation_batch, "SAMPLE_OFFSET_COUNT", 4)
+def use_three_shards_and_small_validation_batch(monkeypatch):
+    monkeypatch.setattr(damping, "SAMPLE_OFFSET_COUNT", 4)
     monkeypatch.setattr(
         trainer, "partition_model_rows", lambda size, *_: [slice(size * k // 3, size * (k + 1) // 3) for k in range(3)]
     )
@@ -38,13 +37,13 @@ def use_three_row_blocks_and_small_validation_batch(monkeypatch):
 
 @pytest.fixture
 def working_set_sizes(monkeypatch):
-    sizes, train_buffers = [], tasks.train_buffers
+    sizes, train_buffers = [], replica_task.train_buffers
 
-    def record_and_train(config, model, *arguments):
+    def record_and_train(schedule, model, *arguments):
         sizes.append(len(model.matrices["input"]))
-        return train_buffers(config, model, *arguments)
+        return train_buffers(schedule, model, *arguments)
 
-    monkeypatch.setattr(tasks, "train_buffers", record_and_train)
+    monkeypatch.setattr(replica_task, "train_buffers", record_and_train)
     return sizes
 
 
@@ -63,14 +62,14 @@ def test_train_with_working_sets_recovers_groups(corpus, tmp_path, working_set_s
 
 @pytest.mark.parametrize("settings", [{}, {"replicas": 2}, SUBWORDS, SUBWORDS | {"replicas": 2}], ids=str)
 def test_train_gives_same_bits_whenever_it_resumes_or_compacts(corpus, tmp_path, monkeypatch, settings):
-    settings = SETTINGS | settings | {"rounds": SLOT_COUNT + 4, "epochs": 1}
+    settings = SETTINGS | settings | {"rounds": ROUNDS_PER_LOOKAHEAD + 4, "epochs": 1}
     sparkvec.train(corpus, tmp_path / "baseline", **settings)
     save_checkpoint, make_plan = RunWriter.save_checkpoint, planning.make_plan
 
-    def save_and_interrupt(writer, files, **metadata):
-        assert metadata["has_working_sets"]
-        save_checkpoint(writer, files, **metadata)
-        if metadata["completed_round_count"] in (3, SLOT_COUNT, SLOT_COUNT + 4):
+    def save_and_interrupt(writer, files, metadata):
+        assert metadata.has_working_sets
+        save_checkpoint(writer, files, metadata)
+        if metadata.completed_round_count in (3, ROUNDS_PER_LOOKAHEAD, ROUNDS_PER_LOOKAHEAD + 4):
             raise InterruptedRunError
 
     monkeypatch.setattr(RunWriter, "save_checkpoint", save_and_interrupt)

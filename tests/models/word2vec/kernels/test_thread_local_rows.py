@@ -7,8 +7,8 @@ from sparkvec.models.word2vec.kernels.replica_training import allocate_replica_m
 from sparkvec.models.word2vec.kernels.thread_local_rows import (
     ThreadModel,
     extend_row_tables,
+    select_contended_rows,
     select_private_rows,
-    select_rows,
 )
 from sparkvec.models.word2vec.sampling_tables import build_sampling_tables
 from sparkvec.numerics.rng import derive_rng_key
@@ -30,20 +30,20 @@ def create_model(vocabulary_size, thread_count, **overrides):
     return spec, trainer, matrices
 
 
-def test_select_rows_follows_frequency_and_thread_count():
+def test_select_contended_rows_follows_frequency_and_thread_count():
     used_ids, rate_scales = (
         np.repeat(np.array([7, 3, 5, 1], np.int32), [50_000, 3000, 500, 100]),
         np.ones(8, np.float32),
     )
-    ids, tier_indptr, _ = select_rows(used_ids, 100_000, 1.0, rate_scales, 2)
+    ids, tier_indptr, _ = select_contended_rows(used_ids, 100_000, 1.0, rate_scales, 2)
     assert ids.tolist() == [7, 3] and tier_indptr.tolist() == [0, 1, 1, 2]
-    assert select_rows(used_ids, 100_000, 1.0, rate_scales, 64).ids.tolist() == [7, 3, 5]
-    assert not len(select_rows(np.arange(100_000, dtype=np.int32), 100_000, 1.0, rate_scales, 64).ids)
+    assert select_contended_rows(used_ids, 100_000, 1.0, rate_scales, 64).ids.tolist() == [7, 3, 5]
+    assert not len(select_contended_rows(np.arange(100_000, dtype=np.int32), 100_000, 1.0, rate_scales, 64).ids)
 
 
-@pytest.mark.parametrize(("spare_thread_count", "loss"), [(1, "negative"), (4, "softmax")])
-def test_select_private_rows_needs_spare_rows_and_sampled_targets(spare_thread_count, loss):
-    assert select_private_rows(*create_model(50, spare_thread_count, loss=loss), 4) == {}
+@pytest.mark.parametrize(("reserved_thread_count", "loss"), [(1, "negative"), (4, "softmax")])
+def test_select_private_rows_needs_reserved_rows_and_sampled_targets(reserved_thread_count, loss):
+    assert select_private_rows(*create_model(50, reserved_thread_count, loss=loss), 4) == {}
 
 
 @pytest.mark.parametrize(

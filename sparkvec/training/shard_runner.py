@@ -1,4 +1,4 @@
-"""Where tasks over a model's row blocks run, and how many blocks each may hold."""
+"""Where tasks over a model's parameter shards run, and how many shards each may hold."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ MAX_PARALLEL_CHUNK_COUNT = 8  # unless memory needs more, since each chunk may r
 
 
 @dataclass(frozen=True)
-class BlockRunner:
-    """A chunk is a range of blocks whose rows one task holds at once."""
+class ShardRunner:
+    """A chunk is a range of shards whose rows one task holds at once."""
 
     backend: Backend
     chunk_bytes: int
@@ -29,23 +29,23 @@ class BlockRunner:
     def from_context(cls, context: TrainingContext, row_count: int) -> Self:
         """For tasks that read `row_count` rows in all. An executor's tasks share the memory of one replica."""
         backend = context.backend
-        is_local = backend.resources.is_local and context.writer.root.is_local
+        is_local = backend.resources.is_local and context.job_root.is_local
         if 4 * row_count * context.settings.dim <= (MAX_LOCAL_DRIVER_BYTES if is_local else MAX_CLUSTER_DRIVER_BYTES):
             backend = InProcessBackend()
         concurrent_task_count = max(1, backend.resources.slot_count // backend.resources.executor_count)
         task_bytes = (context.plan.memory_bytes - WORKER_BYTES) // concurrent_task_count
-        return cls(backend, max(task_bytes // 2, MIN_CHUNK_BYTES))  # the other half is for the blocks in transit
+        return cls(backend, max(task_bytes // 2, MIN_CHUNK_BYTES))  # the other half is for the shards in transit
 
-    def map_blocks[R](self, task: Callable[[int], R], block_count: int) -> list[R]:
-        """Return `task(block_index)` for each block."""
-        return self.backend.map_tasks(task, [(index,) for index in range(block_count)])
+    def map_shards[R](self, task: Callable[[int], R], shard_count: int) -> list[R]:
+        """Return `task(shard_index)` for each shard."""
+        return self.backend.map_tasks(task, [(index,) for index in range(shard_count)])
 
-    def map_chunks[R](self, task: Callable[[range], list[R]], block_sizes: Iterable[int]) -> list[R]:
-        """Concatenate `task(block_indices)` over chunks of blocks, which take `block_sizes` bytes each."""
-        sizes = list(block_sizes)
-        max_blocks_per_chunk = max(1, self.chunk_bytes // max([1, *sizes]))
+    def map_chunks[R](self, task: Callable[[range], list[R]], shard_sizes: Iterable[int]) -> list[R]:
+        """Concatenate `task(shard_indices)` over chunks of shards, which take `shard_sizes` bytes each."""
+        sizes = list(shard_sizes)
+        max_shards_per_chunk = max(1, self.chunk_bytes // max([1, *sizes]))
         parallel_count = min(self.backend.resources.slot_count, MAX_PARALLEL_CHUNK_COUNT, len(sizes))
-        chunk_count = max(-(-len(sizes) // max_blocks_per_chunk), parallel_count)
+        chunk_count = max(-(-len(sizes) // max_shards_per_chunk), parallel_count)
         starts = [len(sizes) * index // chunk_count for index in range(chunk_count)]
         chunks = [(range(start, stop),) for start, stop in pairwise([*starts, len(sizes)])]
         release_memory()  # on one machine, the tasks may share this process with what the previous stage freed

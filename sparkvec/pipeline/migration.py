@@ -1,0 +1,51 @@
+"""Recognizing the inputs of a format 1 run, whose fingerprints cannot be converted with the rest of its manifest."""
+
+from dataclasses import dataclass
+
+from sparkvec.backends.selection import BackendSelector
+from sparkvec.corpus.sources.arguments import CorpusSource, ScannedSource
+from sparkvec.corpus.sources.files import FileSource
+from sparkvec.corpus.sources.fingerprint import compute_format_1_fingerprint
+from sparkvec.corpus.sources.listing import list_input_files
+from sparkvec.corpus.vocabulary.building import look_up_counts
+from sparkvec.corpus.vocabulary.dictionaries import Dictionaries
+from sparkvec.corpus.vocabulary.file import read_vocabulary
+from sparkvec.numerics.arrow_conversion import to_numpy
+from sparkvec.run_directory.migration import FORMAT_1_FINGERPRINT_PREFIX
+from sparkvec.run_directory.reader import RunReader
+
+
+@dataclass(frozen=True)
+class Format1Matcher:
+    run: RunReader  # the output directory
+    source: CorpusSource
+    init: str | None
+    overwrite: bool
+    backends: BackendSelector
+
+    def matches_fingerprint(self, name: str, stored_fingerprint: str) -> bool:
+        """Whether the cache key entry `name` holds a format 1 fingerprint of this command's input.
+
+        Those fingerprints are weaker, so a command that replaces a finished result does not rely on them.
+        """
+        digest = stored_fingerprint.removeprefix(FORMAT_1_FINGERPRINT_PREFIX)
+        replaces_vectors = self.overwrite and "vectors" in self.run.stages and not self.run.manifest.pending
+        if digest == stored_fingerprint or replaces_vectors or isinstance(self.source, RunReader):
+            return False
+        if name == "init_fingerprint":
+            return digest == compute_format_1_fingerprint(list_input_files([str(self.init)]))
+        if isinstance(self.source, FileSource):
+            return digest == self.source.format_1_fingerprint
+        return self._has_stored_vocabulary(self.source)
+
+    def _has_stored_vocabulary(self, source: ScannedSource) -> bool:
+        """A table's format 1 fingerprint depends on how Spark partitioned it, so the word counts are compared."""
+        pending = self.run.manifest.pending
+        record = (pending and pending.stages.get("vocab")) or self.run.stages.get("vocab")
+        token_count = sum(partition.token_count for partition in source.partitions)
+        if not record or record.metadata["token_count"] != token_count:
+            return False
+        count_files = [partition.counts_file for partition in source.partitions]
+        counts = Dictionaries(count_files, self.backends.select_backend()).sum_counts(1)
+        vocabulary = read_vocabulary(record.list_files(self.run.root, "vocab"))
+        return bool((look_up_counts(counts, vocabulary["word"]) == to_numpy(vocabulary["count"])).all())
