@@ -44,7 +44,8 @@ def to_strings(values: Sequence[bytes]) -> pa.Array:
 
 def to_scalar(value: str | np.generic) -> pa.Scalar:
     """An argument for Arrow's compute functions, which would otherwise convert it themselves."""
-    return (to_keys([value]) if isinstance(value, str) else to_arrow(np.array([value])))[0]
+    array = to_keys([value]) if isinstance(value, str) else to_arrow(np.array([value]))
+    return array[0]
 
 
 def to_large_strings(keys: pa.Array) -> pa.Array:

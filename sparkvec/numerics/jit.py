@@ -1,11 +1,14 @@
-"""Compiling kernels, and caching them between runs. This module and `simd` hold every use of Numba's private API."""
+"""Compiling kernels, and caching them between runs.
+
+This module, `simd` and `byte_operations` hold every use of Numba's private API.
+"""
 
 import hashlib
 import os
 import pickle
 import sys
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import resources
@@ -94,8 +97,8 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     return cast(F, compiled)
 
 
-def register_builtin(function: Any, define: Callable[..., Any], type_patterns: Iterable[tuple[Any, ...]]) -> None:
-    """Let kernels call `function` with positional arguments that match one of `type_patterns`.
+def register_builtin(function: Any, define: Callable[..., Any], type_patterns: Sequence[Any] = ()) -> None:
+    """Let kernels call `function` with positional arguments that match one of `type_patterns`, or with any.
 
     `define` maps argument types to a signature and a function that emits the code, or to None. Unlike
     `numba.extending.overload`, this compiles no wrapper function.
@@ -106,13 +109,13 @@ def register_builtin(function: Any, define: Callable[..., Any], type_patterns: I
 
         def generic(self, argument_types: Any, keyword_types: Any) -> Any:
             definition = None if keyword_types else define(*map(types.unliteral, argument_types))
-            return definition and definition[0]
+            return definition[0] if definition else None
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return define(*signature.args)[1](context, builder, signature, values)
 
     templates.infer_global(function, types.Function(Template))
-    for pattern in type_patterns:
+    for pattern in type_patterns or [(types.VarArg(types.Any),)]:
         extending.lower_builtin(function, *pattern)(emit)
 
 
@@ -135,9 +138,11 @@ def inline[F: Callable[..., Any]](function: F) -> F:
 
     @cache
     def define_call(*argument_types: Any) -> tuple[Any, Any]:
-        target, flags = registry.cpu_target, compiler.Flags()
+        target = registry.cpu_target
+        flags = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
-        flags.nrt, flags.error_model = False, "numpy"
+        flags.nrt = False
+        flags.error_model = "numpy"
         library = _InlineLibrary(target.target_context.codegen(), function.__qualname__)
         result = compiler.compile_extra(
             target.typing_context, target.target_context, function, argument_types, None, flags, {}, library
@@ -149,5 +154,5 @@ def inline[F: Callable[..., Any]](function: F) -> F:
 
         return result.signature, emit
 
-    register_builtin(function, define_call, [(types.VarArg(types.Any),)])
+    register_builtin(function, define_call)
     return function

@@ -12,10 +12,10 @@ type Int64Array = NDArray[np.int64]
 
 FLOATS_PER_CACHE_LINE = 16
 
-# A corpus is a stream of word ids and two markers, split into blocks of equal size.
+# A corpus is a stream of word ids and two markers, split into token blocks of equal size.
 TOKENS_PER_BLOCK = 2048
 END_OF_SEQUENCE_ID = -1
-PADDING_ID = -2  # fills at least the last slot of a block; the sequence may continue in the next block
+PADDING_ID = -2  # fills at least the last element of a block; the sequence may continue in the next block
 
 
 def get_row_stride(dim: int) -> int:

@@ -71,8 +71,10 @@ def compute_dot_products(
     for k in range(0, row_count, DOT_PRODUCT_ROW_COUNT):
         first_sums = second_sums = create_zeros(row_offsets)
         for d in range(0, layout.padded_dim, LANE_COUNT):
-            rows, (first, second) = load(matrix, k * stride + d, row_offsets), load(pair_matrix, pair_offsets, d)
-            first_sums, second_sums = fma(first, rows, first_sums), fma(second, rows, second_sums)
+            rows = load(matrix, k * stride + d, row_offsets)
+            first, second = load(pair_matrix, pair_offsets, d)
+            first_sums = fma(first, rows, first_sums)
+            second_sums = fma(second, rows, second_sums)
         store(results, result_starts, k, split_halves(reduce_tile_sums(first_sums + second_sums)))
 
 
@@ -96,7 +98,8 @@ def _add_weighted_segments(
         for k in range(source_count):
             segment = load(source, source_offsets[np.uint64(k)] + d, tile)
             first_weight, second_weight = load_scaled(weights, k * weight_step, weight_starts, 1)
-            first_sums, second_sums = fma(segment, first_weight, first_sums), fma(segment, second_weight, second_sums)
+            first_sums = fma(segment, first_weight, first_sums)
+            second_sums = fma(segment, second_weight, second_sums)
         add_scaled(destination, destination_offsets[0] + d, tile, first_sums, scales[0])
         add_scaled(destination, destination_offsets[1] + d, tile, second_sums, scales[1])
 

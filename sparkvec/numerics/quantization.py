@@ -14,13 +14,15 @@ from sparkvec.numerics.layout import Float32Array
 type QuantizedRows = NDArray[np.int16]
 
 _EXPONENT_BIAS = 140  # a float32 whose biased exponent is e is below 2¹⁴ · 2^(e − 140)
-_MIN_EXPONENT, _NON_FINITE_EXPONENT = 14, 255  # the first keeps both scale factors normal
+_MIN_EXPONENT = 14  # keeps the scale factor and its inverse normal numbers
+_NON_FINITE_EXPONENT = 255
 
 
 @kernel
 def quantize_rows(rows: Float32Array, dim: int) -> QuantizedRows:
     """The first `dim` columns of a contiguous matrix."""
-    quantized_rows, bits = np.empty((len(rows), dim + 1), np.int16), rows.view(np.int32)
+    quantized_rows = np.empty((len(rows), dim + 1), np.int16)
+    bits = rows.view(np.int32)
     for i in range(len(rows)):
         max_bits = np.int32(_MIN_EXPONENT << 23)
         for j in range(dim):

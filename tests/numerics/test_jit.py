@@ -27,7 +27,7 @@ def test_kernel_cache_is_invalidated_by_model_source_and_works_from_zip(tmp_path
     shutil.copytree(PACKAGE_DIRECTORY, source / "sparkvec")
     value, hit_count = run_script(source, tmp_path)
     assert hit_count == "0" and run_script(source, tmp_path) == [value, "1"]
-    with open(source / "sparkvec/models/word2vec/losses.py", "a") as file:
+    with open(source / "sparkvec/models/word2vec/kernels/losses.py", "a") as file:
         file.write("# changed\n")
     assert run_script(source, tmp_path) == [value, "0"]
     archive = shutil.make_archive(tmp_path / "package", "zip", source)
@@ -36,7 +36,7 @@ def test_kernel_cache_is_invalidated_by_model_source_and_works_from_zip(tmp_path
 
 def test_source_digest_covers_every_file_with_compiled_code():
     sources = {file.read_bytes() for file in PACKAGE_DIRECTORY.rglob("*.py")}
-    decorators = (b"@kernel\n", b"@inline\n", b"@define_intrinsic\n")
+    decorators = (b"@kernel\n", b"@inline\n", b"@define_intrinsic(")
     kernel_sources = {source for source in sources if any(decorator in source for decorator in decorators)}
     assert (PACKAGE_DIRECTORY / "models/glove/kernels.py").read_bytes() in kernel_sources
     assert kernel_sources <= set(_iter_kernel_sources(PACKAGE_DIRECTORY))

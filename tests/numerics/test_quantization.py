@@ -11,7 +11,8 @@ def test_quantize_rows_bounds_error_at_any_scale(dim, exponent, seed):
     rng = np.random.default_rng(seed)
     rows = np.float32(rng.normal(size=(5, dim + 3)) * 10.0 ** (exponent + rng.integers(-3, 3, (5, 1))))
     rows[0] = 0
-    quantized_rows, original_rows = quantize_rows(rows, dim), rows.copy()
+    quantized_rows = quantize_rows(rows, dim)
+    original_rows = rows.copy()
     add_quantized_rows(quantized_rows, -1.0, rows)
     assert (np.abs(rows[:, :dim]) <= np.abs(original_rows[:, :dim]).max(1, keepdims=True) / 2**14).all()
     assert (rows[:, dim:] == original_rows[:, dim:]).all()

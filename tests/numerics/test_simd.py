@@ -9,7 +9,8 @@ from sparkvec.numerics.simd import LANE_COUNT, SCORE_LANE_COUNT
 
 @kernel
 def apply_elementwise_intrinsics(rows, results):
-    x, y = simd.load(rows, 0, 0), simd.load(rows, LANE_COUNT, 0)
+    x = simd.load(rows, 0, 0)
+    y = simd.load(rows, LANE_COUNT, 0)
     simd.prefetch(results, 0, 0)
     simd.prefetch_for_read(rows, 0, 0)
     values = (
@@ -38,9 +39,11 @@ def generate_rows():
 
 
 def test_elementwise_intrinsics_match_numpy():
-    rows, results = generate_rows(), np.zeros((6, LANE_COUNT), np.float32)
+    rows = generate_rows()
+    results = np.zeros((6, LANE_COUNT), np.float32)
     apply_elementwise_intrinsics(rows, results)
-    (x, y, _), (mantissa, exponent) = rows, np.frexp(rows[0])
+    x, y, _ = rows
+    mantissa, exponent = np.frexp(rows[0])
     expected = [
         x * y + 2 - x / y + x * 3,
         np.copysign(x.clip(2, 5), 4 - y),
@@ -52,8 +55,10 @@ def test_elementwise_intrinsics_match_numpy():
 
 
 def test_reducing_intrinsics_match_numpy():
-    rows, scores = generate_rows(), np.zeros((2, SCORE_LANE_COUNT), np.float32)
-    scalars, sums = apply_reducing_intrinsics(rows, scores), rows.sum(1)
+    rows = generate_rows()
+    scores = np.zeros((2, SCORE_LANE_COUNT), np.float32)
+    scalars = apply_reducing_intrinsics(rows, scores)
+    sums = rows.sum(1)
     np.testing.assert_allclose(scalars, [sums[0], rows[0, 0] ** -0.5], rtol=1e-5)
     expected = [[sums[0] + rows[0, 0], rows[0, 1], sums[2] + rows[0, 2]], [sums[2], sums[0], 0]]
     np.testing.assert_allclose(scores[:, :3], expected, rtol=1e-5)
