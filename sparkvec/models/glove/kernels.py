@@ -74,18 +74,24 @@ def build_training_kernel(stride: int) -> Callable[..., float]:
         dim: int,
     ) -> float:
         """Train on `entries` in order. Returns their summed loss."""
-        loss, negative_rate, squared_rate_per_dim = 0.0, float32(-rate), float32(rate * rate / dim)
-        w, c = word_matrix.reshape(-1), context_matrix.reshape(-1)
+        loss = 0.0
+        negative_rate = float32(-rate)
+        squared_rate_per_dim = float32(rate * rate / dim)
+        w = word_matrix.reshape(-1)
+        c = context_matrix.reshape(-1)
         for k in range(len(log_counts)):
             prefetch_index = np.uint64(min(k + PREFETCH_DISTANCE, len(log_counts) - 1))
             for d in range(0, row_length, FLOATS_PER_CACHE_LINE):
                 prefetch(w, int64(entries[prefetch_index, 0]) * row_length, d)
                 prefetch(c, int64(entries[prefetch_index, 1]) * row_length, d)
-            i, j = int64(np.uint32(entries[k, 0])) * row_length, int64(np.uint32(entries[k, 1])) * row_length
+            i = int64(np.uint32(entries[k, 0])) * row_length
+            j = int64(np.uint32(entries[k, 1])) * row_length
             partial_sums = create_zeros(0)
             for d in range(0, stride, LANE_COUNT):
                 partial_sums = fma(load(w, i, d), load(c, j, d), partial_sums)
-            dot, word_state, context_state = reduce_sum(partial_sums), i + stride, j + stride
+            dot = reduce_sum(partial_sums)
+            word_state = i + stride
+            context_state = j + stride
             difference = dot + (w[word_state + BIAS_COLUMN] + c[context_state + BIAS_COLUMN] - log_counts[k])
             loss += weights[k] * difference * difference
 
@@ -95,9 +101,11 @@ def build_training_kernel(stride: int) -> Callable[..., float]:
             context_squared_norm = c[context_state + SQUARED_NORM_COLUMN]
             curvature = word_scale * context_squared_norm + context_scale * word_squared_norm
             g = difference * (weights[k] / max(float32(1), float32(MAX_STABLE_RATE) * weights[k] * curvature))
-            word_step, context_step = g * (negative_rate * word_scale), g * (negative_rate * context_scale)
+            word_step = g * (negative_rate * word_scale)
+            context_step = g * (negative_rate * context_scale)
             for d in range(0, stride, LANE_COUNT):
-                x, y = load(w, i, d), load(c, j, d)
+                x = load(w, i, d)
+                y = load(c, j, d)
                 store(w, i, d, fma(y, word_step, x))
                 store(c, j, d, fma(x, context_step, y))
             increment = g * g * squared_rate_per_dim
@@ -124,7 +132,9 @@ def sort_entries(
         indptr[keys[k] + 1] += 1
         for field in range(3):
             sorted_entries[index, field] = entries[k, field]
-    for key in range(key_count if shuffles_ties else 0):
+    if not shuffles_ties:
+        return sorted_entries, indptr[:-1]
+    for key in range(key_count):  # a Fisher–Yates shuffle of the entries of each key
         for k in range(indptr[key] + 1, indptr[key + 1]):
             index = np.uint64(indptr[key] + scale_to_range(generate_random_bits(rng_key, k), k - indptr[key] + 1))
             for field in range(3):

@@ -18,7 +18,9 @@ from sparkvec.numerics.layout import allocate_aligned_matrix, get_row_stride
 
 @given(st.sampled_from([1, 32, 100]), st.integers(1, 9), st.integers(0, 99))
 def test_train_batch_matches_reference(dim, vocabulary_size, seed):
-    rng, stride, rate = np.random.default_rng(seed), get_row_stride(dim), 0.05
+    rng = np.random.default_rng(seed)
+    stride = get_row_stride(dim)
+    rate = 0.05
     matrices = [allocate_aligned_matrix(vocabulary_size, get_row_length(dim)) for _ in range(2)]
     for matrix in matrices:
         matrix[:, :dim] = rng.normal(size=(vocabulary_size, dim)) / dim**0.25
@@ -28,9 +30,11 @@ def test_train_batch_matches_reference(dim, vocabulary_size, seed):
     entries = rng.integers(vocabulary_size, size=(50, 3)).astype(np.int32)
     log_counts, weights = rng.uniform(0, 1, (2, 50)).astype(np.float32)
 
-    expected, loss = [matrix.astype(np.float64) for matrix in matrices], 0
+    expected = [matrix.astype(np.float64) for matrix in matrices]
+    loss = 0
     for (i, j, _), log_count, weight in zip(entries, log_counts, weights, strict=True):
-        w, c = expected[0][i].copy(), expected[1][j].copy()
+        w = expected[0][i].copy()
+        c = expected[1][j].copy()
         difference = w[:dim] @ c[:dim] + w[stride + BIAS_COLUMN] + c[stride + BIAS_COLUMN] - log_count
         loss += weight * difference**2 / 2
         curvature = sum(
@@ -39,7 +43,8 @@ def test_train_batch_matches_reference(dim, vocabulary_size, seed):
         )
         g = weight * difference / max(1, 0.1 * weight * curvature)
         for row, opposite_row in ((expected[0][i], c), (expected[1][j], w)):
-            step, state = rate * g * opposite_row[:dim], row[stride:]
+            step = rate * g * opposite_row[:dim]
+            state = row[stride:]
             row[:dim] -= state[RATE_SCALE_COLUMN] * step / np.sqrt(state[VECTOR_ACCUMULATOR_COLUMN])
             state[VECTOR_ACCUMULATOR_COLUMN] += (step**2).mean()
             state[BIAS_COLUMN] -= rate * g / np.sqrt(state[BIAS_ACCUMULATOR_COLUMN])

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparkvec.corpus.encoding import MAX_UNSPLIT_SEQUENCE_LENGTH, Shard, split_into_blocks
-from sparkvec.models.glove import cooccurrence_tasks as cooccurrence
-from sparkvec.models.glove.cooccurrence_tasks import count_partition_cooccurrences, sum_shard_counts
+from sparkvec.models.glove import cooccurrence_tasks
+from sparkvec.models.glove.cooccurrence_tasks import RowSharding, count_partition_cooccurrences, sum_shard_counts
 from sparkvec.numerics.layout import END_OF_SEQUENCE_ID, PADDING_ID, TOKENS_PER_BLOCK
 from sparkvec.storage.array_file import write_arrays
 from sparkvec.storage.paths import StoragePath
@@ -27,7 +27,7 @@ def generate_sequences(lengths):
 def test_cooccurrence_counts_match_reference_for_any_sharding(
     tmp_path, monkeypatch, lengths, window, split_offsets, data
 ):
-    monkeypatch.setattr(cooccurrence, "MAX_BUFFERED_NONZEROS", data.draw(st.sampled_from([0, 10**6])))
+    monkeypatch.setattr(cooccurrence_tasks, "MAX_BUFFERED_NONZEROS", data.draw(st.sampled_from([0, 10**6])))
     sequences, token_ids = generate_sequences(lengths)
     expected = Counter()
     for sequence in sequences:
@@ -36,7 +36,8 @@ def test_cooccurrence_counts_match_reference_for_any_sharding(
                 expected[a, b] += 1 / distance
                 expected[b, a] += 1 / distance
 
-    job_directory, shard_count = StoragePath.from_uri(tmp_path), data.draw(st.integers(1, VOCABULARY_SIZE))
+    job_directory = StoragePath.from_uri(tmp_path)
+    sharding = RowSharding(VOCABULARY_SIZE, data.draw(st.integers(1, VOCABULARY_SIZE)))
     shard_blocks = [
         split_into_blocks(shard_tokens)
         for shard_tokens in np.split(token_ids, sorted(split_offsets))
@@ -46,12 +47,12 @@ def test_cooccurrence_counts_match_reference_for_any_sharding(
     shards_per_task = data.draw(st.integers(1, len(shards)))
     shard_ranges = [slice(start, start + shards_per_task) for start in range(0, len(shards), shards_per_task)]
     partial_files = [
-        count_partition_cooccurrences(shards, VOCABULARY_SIZE, window, shard_count, job_directory, shard_range)
+        count_partition_cooccurrences(shards, window, sharding, job_directory, shard_range)
         for shard_range in shard_ranges
     ]
     files = [
-        sum_shard_counts(partial_files, VOCABULARY_SIZE, shard_count, job_directory, shard_index)[0].path
-        for shard_index in range(shard_count)
+        sum_shard_counts(partial_files, sharding, job_directory, shard_index)[0].path
+        for shard_index in range(sharding.shard_count)
     ]
     entries = [entry for file in files for entry in pq.ParquetFile(file).read().to_pylist()]
     assert len(entries) == len(expected)
