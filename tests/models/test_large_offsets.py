@@ -36,7 +36,8 @@ def test_word2vec_kernel_addresses_rows_with_64_bit_offsets(tmp_path, model):
     constants = np.zeros(LARGE_ROW_OFFSET + 4, np.float32)
     constants[:4] = constants[-4:] = [1, 2, 3, 4]
     row_tables = RowTables(np.ones(4, bool), constants, constants, constants)
-    trainer, initial_rows = BatchTrainer(spec, sampler, row_tables, 40), small_matrices[0].copy()
+    trainer = BatchTrainer(spec, sampler, row_tables, 40)
+    initial_rows = small_matrices[0].copy()
     trainer.prepare_batch(np.arange(40, dtype=np.int32) % 4, derive_rng_key(1))
     trainer.train_batch(dict(zip(spec.row_counts, small_matrices, strict=True)), 0.05, 0.05)
     trainer.batch.word_ids[:] += LARGE_ROW_OFFSET
@@ -50,8 +51,10 @@ def test_glove_kernel_addresses_rows_with_64_bit_offsets(tmp_path):
     large_matrices, small_matrices = create_matrices(tmp_path, glove_kernels.get_row_length(100))
     for rows in (*small_matrices, *(matrix[LARGE_ROW_OFFSET:] for matrix in large_matrices)):
         rows[:, STRIDE:] = 1
-    entries, ones = np.arange(12, dtype=np.int32).reshape(4, 3) % 4, np.ones(4, np.float32)
-    train_batch, initial_rows = glove_kernels.build_training_kernel(STRIDE), small_matrices[0].copy()
+    entries = np.arange(12, dtype=np.int32).reshape(4, 3) % 4
+    ones = np.ones(4, np.float32)
+    train_batch = glove_kernels.build_training_kernel(STRIDE)
+    initial_rows = small_matrices[0].copy()
     expected_loss = train_batch(entries, ones, ones, *small_matrices, 0.05, 100)
     assert train_batch(entries + LARGE_ROW_OFFSET, ones, ones, *large_matrices, 0.05, 100) == expected_loss
     assert (small_matrices[0] != initial_rows).any()

@@ -9,7 +9,8 @@ from sparkvec.numerics.jit import inline, int64, kernel
 from sparkvec.numerics.layout import END_OF_SEQUENCE_ID, Int32Array, Int64Array
 from sparkvec.numerics.rng import generate_random_bits, scale_to_range
 
-NEGATIVE_REUSE_INTERVAL, NEGATIVE_REUSE_COUNT = 16, 8  # see _sample_negatives
+NEGATIVE_REUSE_INTERVAL = 16  # positions between two uses of a negative; see `_sample_negatives`
+NEGATIVE_REUSE_COUNT = 8  # uses of each negative
 BATCH_PADDING = 16  # entries that the kernel may read past the end of a batch
 _SUBSAMPLING_STREAM, _NEGATIVE_STREAM = range(2)  # derived from a batch's key
 
@@ -54,7 +55,8 @@ def build_alias_table(probabilities: NDArray[np.float64]) -> NDArray[np.uint64]:
     mass = probabilities * size
     table = np.empty(size, np.uint64)
     stack = np.empty(size, np.int64)  # entries with mass < 1 from the front, the others from the back
-    small_stack_end, large_stack_start = 0, size
+    small_stack_end = 0
+    large_stack_start = size
     for word_id in range(size):
         table[word_id] = word_id  # its own alias, until it is assigned another
         if mass[word_id] < 1:
@@ -65,7 +67,8 @@ def build_alias_table(probabilities: NDArray[np.float64]) -> NDArray[np.uint64]:
             stack[large_stack_start] = word_id
     while small_stack_end > 0 and large_stack_start < size:
         small_stack_end -= 1
-        small_id, large_id = stack[small_stack_end], stack[large_stack_start]
+        small_id = stack[small_stack_end]
+        large_id = stack[large_stack_start]
         table[small_id] = (np.uint64(max(mass[small_id], 0) * 2**32) << np.uint64(32)) | np.uint64(large_id)
         mass[large_id] -= 1 - mass[small_id]
         if mass[large_id] < 1:
@@ -83,8 +86,10 @@ def build_huffman_tree(counts: Int64Array) -> tuple[NDArray[np.uint64], Int64Arr
     """
     size = len(counts)
     tree = np.zeros(2 * size, np.uint64)
-    subtree_counts, heights = np.zeros(size, np.int64), np.zeros(size, np.int64)
-    next_word, next_node = size - 1, size - 2  # the word and the inner node of least count that have no parent
+    subtree_counts = np.zeros(size, np.int64)
+    heights = np.zeros(size, np.int64)
+    next_word = size - 1  # the word of least count that has no parent
+    next_node = size - 2  # likewise, among the inner nodes
     for node in range(size - 2, -1, -1):
         for branch in range(2):
             if next_word >= 0 and (next_node == node or counts[next_word] <= subtree_counts[next_node]):
@@ -103,21 +108,24 @@ def build_huffman_tree(counts: Int64Array) -> tuple[NDArray[np.uint64], Int64Arr
 @inline
 def _subsample_tokens(token_ids: Int32Array, sampler: Sampler, rng_key: np.uint64, batch: Batch) -> int:
     """Subsample frequent words, then give each kept token a window inside its sequence. Returns their number."""
-    word_ids, keep_thresholds, window = batch.word_ids, sampler.keep_thresholds, sampler.window
+    word_ids = batch.word_ids
+    keep_thresholds = sampler.keep_thresholds
+    window = sampler.window
     position_count = sequence_start = 0
     for i in range(len(token_ids) + 1):
         token_id = token_ids[i] if i < len(token_ids) else END_OF_SEQUENCE_ID
         if token_id >= 0:
             word_ids[np.uint32(position_count)] = token_id
+            # This step is branch-free: the next token overwrites one that is not kept.
             position_count += np.uint32(generate_random_bits(rng_key, i)) <= keep_thresholds[np.uint32(token_id)]
         elif position_count - sequence_start < 2:
             position_count = sequence_start  # a sequence of one token has no training pair
         else:
             for j in range(np.uint32(sequence_start), np.uint32(position_count)):
                 # Subsampling used the low 32 bits of this stream, and scale_to_range uses the high 32.
-                radius = (
-                    window if sampler.is_fixed_window else 1 + scale_to_range(generate_random_bits(rng_key, j), window)
-                )
+                radius = window
+                if not sampler.is_fixed_window:
+                    radius = 1 + scale_to_range(generate_random_bits(rng_key, j), window)
                 batch.window_starts[j] = max(sequence_start, int64(j) - radius)
                 batch.window_stops[j] = min(position_count, int64(j) + (0 if sampler.is_forward_window else radius) + 1)
             sequence_start = position_count
@@ -129,34 +137,36 @@ def _sample_negatives(position_count: int, sampler: Sampler, rng_key: np.uint64,
     """Write each position's word, then its negative samples, which the whole window shares.
 
     Fetching a negative's row from memory costs more than the arithmetic. So each is reused at intervals of
-    NEGATIVE_REUSE_INTERVAL positions, while its row is in cache. Each slot still follows the negative distribution.
+    NEGATIVE_REUSE_INTERVAL positions, while its row is in cache. Each target still follows the negative distribution.
     """
-    table, target_ids = sampler.target_table, batch.target_ids
+    table = sampler.target_table
+    target_ids = batch.target_ids
     group_count = (sampler.negative_count + group_size) // group_size
-    slot_count = group_count * group_size
-    interval_length = NEGATIVE_REUSE_INTERVAL * slot_count
+    row_length = group_count * group_size  # `target_ids` has a row of this length for each position
+    interval_length = NEGATIVE_REUSE_INTERVAL * row_length
     for start in range(0, position_count, NEGATIVE_REUSE_INTERVAL):
         stop = min(position_count, start + NEGATIVE_REUSE_INTERVAL)
-        for k in range(max(start * slot_count, interval_length), stop * slot_count):
+        for k in range(max(start * row_length, interval_length), stop * row_length):
             target_ids[np.uint64(k)] = target_ids[np.uint64(k - interval_length)]
         for i in range(start, stop):
-            target_ids[np.uint64(i * slot_count)] = batch.word_ids[np.uint64(i)]
-        for slot in range(1, slot_count):
-            phase = np.uint32(slot * NEGATIVE_REUSE_COUNT) // np.uint32(slot_count)  # staggering spreads cache misses
+            target_ids[np.uint64(i * row_length)] = batch.word_ids[np.uint64(i)]
+        for column in range(1, row_length):
+            # Each column is redrawn at a different phase, which spreads the cache misses.
+            phase = np.uint32(column * NEGATIVE_REUSE_COUNT) // np.uint32(row_length)
             if start == 0 or (start // NEGATIVE_REUSE_INTERVAL + phase) % NEGATIVE_REUSE_COUNT == 0:
                 for i in range(start, stop):
-                    bits = generate_random_bits(rng_key, i * slot_count + slot)
+                    bits = generate_random_bits(rng_key, i * row_length + column)
                     word_id = scale_to_range(bits, len(table))
                     entry = table[np.uint64(word_id)]
                     is_below_threshold = np.uint32(bits) < np.uint32(entry >> np.uint64(32))
-                    target_ids[np.uint64(i * slot_count + slot)] = word_id if is_below_threshold else np.int32(entry)
+                    target_ids[np.uint64(i * row_length + column)] = word_id if is_below_threshold else np.int32(entry)
     for i in range(position_count):
         batch.group_indptr[np.uint64(i + 1)] = (i + 1) * group_count
     for g in range(group_count):
         valid_mask = (1 << min(group_size, sampler.negative_count + 1 - g * group_size)) - 1
         for i in range(position_count):
             batch.valid_masks[np.uint64(i * group_count + g)] = valid_mask
-            batch.label_masks[np.uint64(i * group_count + g)] = g == 0
+            batch.label_masks[np.uint64(i * group_count + g)] = 1 if g == 0 else 0
 
 
 @inline
@@ -164,7 +174,8 @@ def _write_huffman_paths(position_count: int, tree: NDArray[np.uint64], batch: B
     """Write the inner nodes from each word up to the root, labelled by the branch taken."""
     group_index = 0
     for i in range(position_count):
-        child_index, node = int64(batch.word_ids[i]), -1
+        child_index = int64(batch.word_ids[i])
+        node = -1
         while node != 0:
             valid_mask = label_mask = 0
             for k in range(group_size):
@@ -175,7 +186,8 @@ def _write_huffman_paths(position_count: int, tree: NDArray[np.uint64], batch: B
                     valid_mask |= 1 << k
                     label_mask |= (entry & 1) << k
                 batch.target_ids[group_index * group_size + k] = node
-            batch.valid_masks[group_index], batch.label_masks[group_index] = valid_mask, label_mask
+            batch.valid_masks[group_index] = valid_mask
+            batch.label_masks[group_index] = label_mask
             group_index += 1
         batch.group_indptr[i + 1] = group_index
 

@@ -35,14 +35,16 @@ def test_build_alias_table_preserves_distribution(counts):
 
 @given(descending_counts)
 def test_build_huffman_tree_gives_optimal_distinct_codes(counts):
-    heap, min_total_length = sorted(counts.tolist()), 0
+    heap = sorted(counts.tolist())
+    min_total_length = 0
     while len(heap) > 1:
         heapq.heappush(heap, merged_count := heapq.heappop(heap) + heapq.heappop(heap))
         min_total_length += merged_count
     tree, subtree_counts, max_depth = build_huffman_tree(counts)
     codes = []
     for word_id in range(len(counts)):
-        entry, code = int(tree[word_id]), ""
+        entry = int(tree[word_id])
+        code = ""
         while code := str(entry & 1) + code:
             if entry < 2:
                 break

@@ -78,7 +78,8 @@ def build_cbow_kernel(
     dim: int, group_size: int, has_position_weights: bool, freeze: bool
 ) -> Callable[..., tuple[float, int]]:
     """The kernel for one specification. A constant layout and group size let LLVM unroll rows into registers."""
-    layout, slots = build_row_layout(dim, 1), tuple(range(group_size))
+    layout = build_row_layout(dim, 1)
+    group_tile = tuple(range(group_size))
 
     @kernel
     def train_batch(
@@ -97,15 +98,23 @@ def build_cbow_kernel(
         private_rows: PrivateRows,
     ) -> tuple[float, int]:
         """Returns the summed loss and the number of predictions."""
-        loss, lane_losses, prediction_count, rate = 0.0, expand_bitmask(0), 0, float32(0)
-        (context_rows, errors), indptr, target_ids, stride = workspace, batch.group_indptr, batch.target_ids, layout[0]
+        loss = 0.0
+        lane_losses = expand_bitmask(0)
+        prediction_count = 0
+        rate = float32(0)
+        context_rows, errors = workspace
+        indptr = batch.group_indptr
+        target_ids = batch.target_ids
+        stride = layout.stride
         reuse_distance = NEGATIVE_REUSE_INTERVAL * int64(indptr[1]) * group_size
         for i in range(0, position_count, WINDOWS_PER_STEP):
             if i % RATE_UPDATE_INTERVAL == 0:
                 synchronize_due_rows(private_rows, i // RATE_UPDATE_INTERVAL)
-                loss, lane_losses = loss + reduce_sum(lane_losses), expand_bitmask(0)
+                loss += reduce_sum(lane_losses)
+                lane_losses = expand_bitmask(0)
                 rate = float32(start_rate + (end_rate - start_rate) * i / position_count)
-            stop, first_group = min(i + WINDOWS_PER_STEP, position_count), int64(indptr[i])
+            stop = min(i + WINDOWS_PER_STEP, position_count)
+            first_group = int64(indptr[i])
             for j in range(i, stop):
                 next_id = int64(batch.word_ids[min(j + sampler.window + WINDOWS_PER_STEP, position_count - 1)])
                 prefetch_row(inputs, next_id * stride, stride)
@@ -115,14 +124,15 @@ def build_cbow_kernel(
                 )
             for j in range(i, stop):
                 for g in range(int64(indptr[j]), int64(indptr[j + 1])):
-                    offsets = load_scaled(target_ids, g * group_size, slots, stride)
+                    offsets = load_scaled(target_ids, g * group_size, group_tile, stride)
                     scores = _compute_scores(context_rows.means, j - i, outputs, offsets, layout)
                     store(errors, (g - first_group) * SCORE_LANE_COUNT, 0, scores)
             for j in range(i, stop):
                 has_context = batch.window_stops[j] - batch.window_starts[j] > 1  # a forward window may have none
-                prediction_count += has_context
+                prediction_count += has_context  # branch-free, as is the product that zeroes its weights below
                 for g in range(int64(indptr[j]), int64(indptr[j + 1])):
-                    ids, start = load_scaled(target_ids, g * group_size, slots, 1), (g - first_group) * SCORE_LANE_COUNT
+                    ids = load_scaled(target_ids, g * group_size, group_tile, 1)
+                    start = (g - first_group) * SCORE_LANE_COUNT
                     logit_offsets = pack_scores(load_scaled(row_tables.logit_offsets, 0, ids, 1))
                     signs = fma(expand_bitmask(batch.label_masks[np.uint64(g)]), 2.0, -1.0)
                     weights = signs * expand_bitmask(batch.valid_masks[np.uint64(g)] * has_context)
@@ -134,17 +144,17 @@ def build_cbow_kernel(
                 for g in range(int64(indptr[j]), int64(indptr[j + 1])):
                     for index in range((g + PREFETCH_DISTANCE) * group_size, (g + PREFETCH_DISTANCE + 1) * group_size):
                         prefetch_target(outputs, row_tables, target_ids, index, reuse_distance, stride)
-                    offsets = load_scaled(target_ids, g * group_size, slots, stride)
-                    e = load_scaled(errors, (g - first_group) * SCORE_LANE_COUNT, slots, 1)
+                    offsets = load_scaled(target_ids, g * group_size, group_tile, stride)
+                    e = load_scaled(errors, (g - first_group) * SCORE_LANE_COUNT, group_tile, 1)
                     for d in range(0, layout.padded_dim, LANE_COUNT):
                         update = load(context_rows.updates, (j - i) * stride, d)
                         update = accumulate_weighted(e, load(outputs, offsets, d), update)
                         store(context_rows.updates, (j - i) * stride, d, update)
             for j in range(i, stop):
                 for g in range(int64(indptr[j]), int64(indptr[j + 1])):
-                    ids = load_scaled(target_ids, g * group_size, slots, 1)
-                    offsets = load_scaled(target_ids, g * group_size, slots, stride)
-                    e = load_scaled(errors, (g - first_group) * SCORE_LANE_COUNT, slots, 1)
+                    ids = load_scaled(target_ids, g * group_size, group_tile, 1)
+                    offsets = load_scaled(target_ids, g * group_size, group_tile, stride)
+                    e = load_scaled(errors, (g - first_group) * SCORE_LANE_COUNT, group_tile, 1)
                     scales = fma(e, load_scaled(row_tables.output_rate_scales, 0, ids, 1), create_zeros(0))
                     for d in range(0, layout.padded_dim, LANE_COUNT):
                         add_scaled(outputs, offsets, d, load(context_rows.means, (j - i) * stride, d), scales)

@@ -2,6 +2,8 @@
 
 With position weights, it is the mean of dₚ ⊙ x, where dₚ is a learned vector for the offset p of the context word.
 Row 0 of their matrix is offset −window, and the last row is offset +window.
+
+In the window of position i, context word j is at position `j + (j >= i)`, which skips i without a branch.
 """
 
 from typing import NamedTuple
@@ -44,10 +46,13 @@ def compute_context_mean(
 ) -> None:
     """Set `context_rows.means[row]` from the window of position i, or to 0 if it is empty, and reset its update."""
     stride, padded_dim, _, tile, _ = layout
-    start, stop, segment_length = int64(batch.window_starts[i]), batch.window_stops[i] - 1, len(tile) * LANE_COUNT
+    start = int64(batch.window_starts[i])
+    stop = batch.window_stops[i] - 1
+    segment_length = len(tile) * LANE_COUNT
     inverse_count = float32(1) / float32(max(stop - start, 1))
     for segment_start in range(0, padded_dim, segment_length):
-        d, mean = min(segment_start, padded_dim - segment_length), create_zeros(tile)  # the last may overlap
+        d = min(segment_start, padded_dim - segment_length)  # the last segment may overlap the previous one
+        mean = create_zeros(tile)
         for j in range(start, stop):
             x = load(inputs, int64(batch.word_ids[np.uint64(j + (j >= i))]) * stride + d, tile)
             if has_position_weights:
@@ -74,17 +79,20 @@ def update_context_rows(
     freeze: bool,
 ) -> None:
     """Add `context_rows.updates[row]` to the input rows in the window of position i."""
-    (stride, padded_dim, _, tile, _), (_, updates, position_gradients) = layout, context_rows
+    stride, padded_dim, _, tile, _ = layout
+    _, updates, position_gradients = context_rows
     first_segment = load(updates, row * stride, tile)  # it stays in registers
     for j in range(int64(batch.window_starts[i]), batch.window_stops[i] - 1):
         word_id = np.uint32(batch.word_ids[np.uint64(j + (j >= i))])
-        offset, weight_offset = int64(word_id) * stride, (j - i + len(position_weights) // 2) * stride
+        offset = int64(word_id) * stride
+        weight_offset = (j - i + len(position_weights) // 2) * stride
         if has_position_weights and i % POSITION_GRADIENT_INTERVAL == 0:
             for d in range(0, padded_dim, LANE_COUNT):
                 gradient = load(updates, row * stride, d) * load(inputs, offset, d)
                 add_scaled(position_gradients, weight_offset, d, gradient, POSITION_GRADIENT_INTERVAL)
         if not freeze or row_tables.trainable_mask[word_id]:
-            rate_scale, segment = row_tables.input_rate_scales[word_id], first_segment
+            rate_scale = row_tables.input_rate_scales[word_id]
+            segment = first_segment
             if has_position_weights:
                 segment = fma(segment, load(position_weights, weight_offset, tile), 0.0)
             add_scaled(inputs, offset, tile, segment, rate_scale)

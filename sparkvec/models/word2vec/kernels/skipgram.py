@@ -1,16 +1,16 @@
 """Skip-gram under a logistic loss, as small matrix products. Each context word's input vector predicts a word.
 
-A *block* is up to 8 input rows and a list of targets. Each target has a score vector of signed weights, with a lane
+A *tile* is up to 8 input rows and a list of targets. Each target has a score vector of signed weights, with a lane
 for each input.
 
-- With negative sampling, a block's inputs are 8 consecutive positions. Its positive targets are the words within
+- With negative sampling, a tile's inputs are 8 consecutive positions. Its positive targets are the words within
   the window of any of them. A lane's weight is the probability that a random radius reaches it, which has less
   variance than drawing the radius. An input whose positive weights sum to n has negatives of total weight
-  n·negative_count. The block shares about (m + 1) / 2 · negative_count samples, where m is the mean of n, and
+  n·negative_count. The tile shares about (m + 1) / 2 · negative_count samples, where m is the mean of n, and
   each lane's weight makes its total exact.
 - With hierarchical softmax, the inputs are a word's context, and the targets are its path.
 
-A block is trained in steps of at most MAX_TARGETS_PER_STEP targets, which interleave the positives and the negatives.
+A tile is trained in steps of at most MAX_TARGETS_PER_STEP targets, which interleave the positives and the negatives.
 """
 
 from collections.abc import Callable
@@ -54,17 +54,18 @@ from sparkvec.numerics.simd import (
 
 INPUTS_PER_BLOCK = SCORE_LANE_COUNT
 MAX_TARGETS_PER_STEP = 20  # more would move an input row too far on stale scores
-# A block that needs more negatives than its positions have takes them this far ahead, where none of its own is reused.
+# A tile that needs more negatives than its positions have reads them this far ahead, where none of its own is reused.
 NEGATIVE_SOURCE_DISTANCE = NEGATIVE_REUSE_INTERVAL * NEGATIVE_REUSE_COUNT + INPUTS_PER_BLOCK
 _SECTION_LENGTH = MAX_TARGETS_PER_STEP * SCORE_LANE_COUNT
-# In `step_values`. The first two are replaced by the factors of the inputs' and of the outputs' updates.
+# These are the offsets of the sections of `step_values`. A step overwrites the first two with the factors of the
+# inputs' and of the outputs' updates.
 _SCORES, _RATE_SCALES, _WEIGHTS, _LOGIT_OFFSETS = range(0, 4 * _SECTION_LENGTH, _SECTION_LENGTH)
 
 
 class SkipgramWorkspace(NamedTuple):
     """One thread's working memory."""
 
-    target_indices: Int64Array  # the block's targets, as indices into `target_ids`
+    target_indices: Int64Array  # the tile's targets, as indices into `target_ids`
     target_weights: Float32Array  # a score vector for each
     input_offsets: Int64Array
     input_rate_scales: Float32Array
@@ -75,7 +76,7 @@ class SkipgramWorkspace(NamedTuple):
 
 
 def allocate_skipgram_workspace(dim: int, window: int, max_target_count: int) -> SkipgramWorkspace:
-    """For blocks whose inputs are each in up to 2·`window` windows of `max_target_count` targets."""
+    """For tiles whose inputs are each in up to 2·`window` windows of `max_target_count` targets."""
     capacity = 2 * ((2 * window + 2) * max_target_count + MAX_TARGETS_PER_STEP)  # steps are padded to equal lengths
     return SkipgramWorkspace(
         np.zeros(capacity, np.int64),
@@ -95,35 +96,39 @@ def _list_positive_targets(
     position_count: int,
     i: int,
     sampler: Sampler,
-    slot_count: int,
+    targets_per_position: int,
     indices: Int64Array,
     weights: Float32Array,
 ) -> tuple[int, Vector]:
-    """List the words that the block at position i predicts. Returns their number, and each lane's summed weight."""
-    starts, window, block_stop = batch.window_starts, sampler.window, min(i + INPUTS_PER_BLOCK, position_count)
+    """List the words that the tile at position i predicts. Returns their number, and each lane's summed weight."""
+    starts = batch.window_starts
+    window = sampler.window
+    tile_stop = min(i + INPUTS_PER_BLOCK, position_count)
     # Every radius is at least 1, so a window starts at its own position only at the start of a sequence.
     first = i
     while not sampler.is_forward_window and first > i - window and starts[np.uint64(first)] < first:
         first -= 1
     slope = float32(0) if sampler.is_fixed_window else float32(1) / float32(window)
     lane_indices = fma(expand_bitmask(0xF0), 4.0, fma(expand_bitmask(0xCC), 2.0, expand_bitmask(0xAA)))
-    target_count, weight_sums, low, high = 0, expand_bitmask(0), i, i  # the inputs low ≤ j < high share p's sequence
-    for p in range(first, min(block_stop + window, position_count)):
+    target_count = 0
+    weight_sums = expand_bitmask(0)
+    low = high = i  # the inputs low ≤ j < high share p's sequence
+    for p in range(first, min(tile_stop + window, position_count)):
         if starts[np.uint64(p)] == p and p > i:
-            if p >= block_stop:
+            if p >= tile_stop:
                 break
             low = p
-        while high < block_stop and (high <= max(p, i) or starts[np.uint64(high)] < high):
+        while high < tile_stop and (high <= max(p, i) or starts[np.uint64(high)] < high):
             high += 1
         stop = min(high, p if sampler.is_forward_window else p + window + 1)
         lane_mask = (1 << max(stop - i, 0)) - 1 & -(1 << max(low - i, p - window - i))
         lane_mask &= ~(1 << int64(min(np.uint64(p - i), np.uint64(INPUTS_PER_BLOCK))))
         distances = copysign(lane_indices + float32(i - p), 1.0)
         lane_weights = fma(distances - 1.0, -slope, 1.0) * expand_bitmask(lane_mask)
-        indices[np.uint64(target_count)] = p * slot_count
+        indices[np.uint64(target_count)] = p * targets_per_position
         store(weights, target_count * SCORE_LANE_COUNT, 0, lane_weights)
         weight_sums += lane_weights
-        target_count += lane_mask != 0
+        target_count += lane_mask != 0  # branch-free: the next target overwrites one that no lane predicts
     return target_count, weight_sums
 
 
@@ -137,10 +142,11 @@ def _list_sampled_targets(
     indices: Int64Array,
     weights: Float32Array,
 ) -> tuple[int, int, float]:
-    """List the targets of the block at position i. Returns its steps, the targets in each, and its predictions."""
-    negative_count, slot_count = sampler.negative_count, int64(batch.group_indptr[1]) * group_size
+    """List the targets of the tile at position i. Returns its steps, the targets in each, and its predictions."""
+    negative_count = sampler.negative_count
+    targets_per_position = int64(batch.group_indptr[1]) * group_size
     positive_count, window_counts = _list_positive_targets(
-        batch, position_count, i, sampler, slot_count, indices, weights
+        batch, position_count, i, sampler, targets_per_position, indices, weights
     )
     if positive_count == 0:
         return 0, 0, float32(0)
@@ -149,18 +155,18 @@ def _list_sampled_targets(
     target_count = positive_count + sample_count
     step_count = (target_count + MAX_TARGETS_PER_STEP - 1) // MAX_TARGETS_PER_STEP
     step_size = (target_count + step_count) // (2 * step_count) * 2  # the nearest even number
-    step_size += 2 * (step_count * step_size <= positive_count)
+    step_size += 2 * (step_count * step_size <= positive_count)  # branch-free: the steps must include a negative
     shared_count = step_count * step_size - positive_count
     negative_weights = window_counts * (float32(-negative_count) / float32(shared_count))
-    # Blocks that have the same reused negatives take turns among them, so that each negative gets an equal weight.
+    # Tiles that have the same reused negatives rotate through them, so that each negative gets an equal weight.
     rotation = i // NEGATIVE_REUSE_INTERVAL * ((shared_count + negative_count - 1) // negative_count)
     for k, start in enumerate(range(positive_count, step_count * step_size, negative_count)):
         source = i + (k + rotation) % INPUTS_PER_BLOCK + k // INPUTS_PER_BLOCK * NEGATIVE_SOURCE_DISTANCE
         if source >= position_count:
             source %= position_count
-        for slot in range(negative_count):
-            indices[np.uint64(start + slot)] = source * slot_count + slot + 1
-            store(weights, (start + slot) * SCORE_LANE_COUNT, 0, negative_weights)
+        for negative_index in range(negative_count):
+            indices[np.uint64(start + negative_index)] = source * targets_per_position + negative_index + 1
+            store(weights, (start + negative_index) * SCORE_LANE_COUNT, 0, negative_weights)
     return step_count, step_size, prediction_count
 
 
@@ -169,14 +175,16 @@ def _list_path_targets(
     batch: Batch, i: int, input_count: int, group_size: int, indices: Int64Array, weights: Float32Array
 ) -> tuple[int, int]:
     """List the path of position i as targets. Returns the number of steps, and of targets in each."""
-    start, stop = int64(batch.group_indptr[i]), int64(batch.group_indptr[i + 1])
-    target_count, lane_weights = 0, expand_bitmask((1 << input_count) - 1)
-    for g in range(start, stop):
-        valid_mask, label_mask = int64(batch.valid_masks[np.uint64(g)]), int64(batch.label_masks[np.uint64(g)])
+    start = int64(batch.group_indptr[i])
+    target_count = 0
+    lane_weights = expand_bitmask((1 << input_count) - 1)
+    for g in range(start, int64(batch.group_indptr[i + 1])):
+        valid_mask = int64(batch.valid_masks[np.uint64(g)])
+        label_mask = int64(batch.label_masks[np.uint64(g)])
         for k in range(group_size):
             indices[np.uint64(target_count)] = g * group_size + k
             store(weights, target_count * SCORE_LANE_COUNT, 0, lane_weights * (2 * (label_mask >> k & 1) - 1))
-            target_count += valid_mask >> k & 1
+            target_count += valid_mask >> k & 1  # branch-free: the next target overwrites padding
     step_count = (target_count + MAX_TARGETS_PER_STEP - 1) // MAX_TARGETS_PER_STEP
     step_size = (target_count + 2 * step_count - 1) // (2 * step_count) * 2
     for t in range(target_count, step_count * step_size):
@@ -203,12 +211,14 @@ def _apply_step(
     workspace: SkipgramWorkspace,
     layout: RowLayout,
 ) -> float:
-    """Train the block's targets `step_index`, `step_index + step_count`, … Returns the loss.
+    """Train the tile's targets `step_index`, `step_index + step_count`, … Returns the loss.
 
-    For each pair of targets, the block prefetches `prefetch_count` more entries of `target_ids` from `prefetch_start`.
+    For each pair of targets, the tile prefetches `prefetch_count` more entries of `target_ids` from `prefetch_start`.
     """
     indices, weights, input_offsets, input_rate_scales, snapshot, snapshot_offsets, offsets, values = workspace
-    stride, ones, loss = layout.stride, expand_bitmask(-1), float32(0)
+    stride = layout.stride
+    ones = expand_bitmask(-1)
+    loss = float32(0)
     for k in range(input_count):
         input_offset = input_offsets[np.uint64(k)]
         for d in range(0, layout.padded_dim, LANE_COUNT):
@@ -223,10 +233,8 @@ def _apply_step(
     for t in range(step_size, step_size + step_size % 4):
         store(values, (_SCORES, _WEIGHTS, _RATE_SCALES), t * SCORE_LANE_COUNT, expand_bitmask(0))
     for t in range(0, step_size, 2):
-        pair, starts = (
-            (offsets[np.uint64(t)], offsets[np.uint64(t + 1)]),
-            (t * INPUTS_PER_BLOCK, (t + 1) * INPUTS_PER_BLOCK),
-        )
+        pair = (offsets[np.uint64(t)], offsets[np.uint64(t + 1)])
+        starts = (t * INPUTS_PER_BLOCK, (t + 1) * INPUTS_PER_BLOCK)
         compute_dot_products(values, starts, outputs, pair, snapshot, input_count, layout)
     for k in range(0, step_size * SCORE_LANE_COUNT, WIDE_LANE_COUNT):
         scores = fma(load_wide(values, _SCORES + k), score_scale, load_wide(values, _LOGIT_OFFSETS + k))
@@ -244,8 +252,10 @@ def _apply_step(
         first_index = prefetch_start + (step_index * step_size + t) // 2 * prefetch_count
         for index in range(first_index, first_index + prefetch_count):
             prefetch_target(outputs, row_tables, target_ids, index, reuse_distance, stride)
-        pair, start = (offsets[np.uint64(t)], offsets[np.uint64(t + 1)]), _RATE_SCALES + t * INPUTS_PER_BLOCK
-        scales, starts = (float32(1), float32(1)), (start, start + INPUTS_PER_BLOCK)
+        pair = (offsets[np.uint64(t)], offsets[np.uint64(t + 1)])
+        start = _RATE_SCALES + t * INPUTS_PER_BLOCK
+        scales = (float32(1), float32(1))
+        starts = (start, start + INPUTS_PER_BLOCK)
         add_weighted_rows(outputs, pair, scales, snapshot, snapshot_offsets, input_count, values, starts, 1, layout)
     return loss
 
@@ -275,8 +285,11 @@ def build_skipgram_kernel(
         private_rows: PrivateRows,
     ) -> tuple[float, int]:
         """Returns the summed loss and the number of predictions."""
-        loss, prediction_count, rate = 0.0, 0.0, float32(0)
-        indices, weights, word_ids = workspace.target_indices, workspace.target_weights, batch.word_ids
+        loss = prediction_count = 0.0
+        rate = float32(0)
+        indices = workspace.target_indices
+        weights = workspace.target_weights
+        word_ids = batch.word_ids
         reuse_distance = NEGATIVE_REUSE_INTERVAL * int64(batch.group_indptr[1]) * group_size
         for i in range(0, position_count, position_step):
             if i % RATE_UPDATE_INTERVAL == 0:
@@ -287,9 +300,9 @@ def build_skipgram_kernel(
                 prefetch_for_read(row_tables.input_rate_scales, word_ids[np.uint64(j)], 0)
             prefetch_start = int64(batch.group_indptr[min(i + 2 * position_step, position_count)]) * group_size
             prefetch_stop = int64(batch.group_indptr[min(i + 3 * position_step, position_count)]) * group_size
-            start, stop, center = i, i + INPUTS_PER_BLOCK, position_count
-            if is_hierarchical:
-                start, stop, center = int64(batch.window_starts[i]), int64(batch.window_stops[i]) - 1, i
+            start = int64(batch.window_starts[i]) if is_hierarchical else i
+            stop = int64(batch.window_stops[i]) - 1 if is_hierarchical else i + INPUTS_PER_BLOCK
+            center = i if is_hierarchical else position_count  # the position that is not an input, if any
             for j in range(start, stop, INPUTS_PER_BLOCK):
                 if is_hierarchical:
                     input_count = min(INPUTS_PER_BLOCK, stop - j)
@@ -303,9 +316,11 @@ def build_skipgram_kernel(
                 prediction_count += pair_count
                 prefetch_count = -(-2 * (prefetch_stop - prefetch_start) // max(step_count * step_size, 1))
                 for k in range(INPUTS_PER_BLOCK):  # a lane that is not in use has weight 0
-                    word_id = np.uint32(word_ids[np.uint64(min(j + k + (j + k >= center), position_count - 1))])
+                    position = j + k + (j + k >= center)  # skips `center` without a branch
+                    word_id = np.uint32(word_ids[np.uint64(min(position, position_count - 1))])
                     workspace.input_offsets[k] = int64(word_id) * layout.stride
                     is_trainable = not freeze or row_tables.trainable_mask[word_id]
+                    # The product gives a frozen row the rate 0 without a branch.
                     workspace.input_rate_scales[k] = row_tables.input_rate_scales[word_id] * is_trainable
                 for step_index in range(step_count):
                     loss += _apply_step(

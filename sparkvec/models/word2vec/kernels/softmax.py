@@ -73,26 +73,33 @@ def allocate_softmax_workspace(dim: int, vocabulary_size: int, position_row_coun
 
 
 def list_examples(batch: Batch, position_count: int, is_cbow: bool) -> Examples:
-    word_ids, starts = batch.word_ids[:position_count].astype(np.int64), batch.window_starts[:position_count]
+    word_ids = batch.word_ids[:position_count].astype(np.int64)
+    starts = batch.window_starts[:position_count]
     context_sizes = batch.window_stops[:position_count] - starts - 1
     shuffled_ranks = np.random.default_rng(position_count).permutation(position_count)
     if is_cbow:
         positions = shuffled_ranks[context_sizes[shuffled_ranks] > 0]
-        indptr, target_ids = np.arange(len(positions) + 1), word_ids[positions]
+        indptr = np.arange(len(positions) + 1)
+        target_ids = word_ids[positions]
     else:
         centers = np.repeat(np.arange(position_count), context_sizes)
         contexts = np.arange(len(centers)) + (starts + context_sizes - np.cumsum(context_sizes))[centers]
-        contexts += contexts >= centers
+        contexts += contexts >= centers  # branch-free: skips the center
         # A position in a long window has several examples, which are far apart in the order.
-        parts = (centers - contexts + MAX_UPDATES_PER_ROW // 2 - (centers > contexts)) // MAX_UPDATES_PER_ROW
+        distances = centers - contexts
+        distances -= distances > 0  # no distance is 0, so this makes them consecutive without a branch
+        parts = (distances + MAX_UPDATES_PER_ROW // 2) // MAX_UPDATES_PER_ROW
         keys = parts * position_count + shuffled_ranks[contexts]
         order = np.argsort(keys, kind="stable")
         indptr = np.append(np.unique(keys[order], return_index=True)[1], len(order))
-        positions, target_ids = contexts[order[indptr[:-1]]], word_ids[centers[order]]
-    # The most frequent word takes its share of the pairs of a word and a context word.
+        positions = contexts[order[indptr[:-1]]]
+        target_ids = word_ids[centers[order]]
+    # The most frequent word has the most updates: one for each of its pairs with a context word.
     max_update_count = np.bincount(word_ids, context_sizes).max(initial=1)
     size = int(np.clip(MAX_UPDATES_PER_ROW * len(positions) // max_update_count, 1, MAX_MINI_BATCH_SIZE))
-    return Examples(positions, indptr, target_ids, size - size % SCORE_LANE_COUNT or size)
+    if size > SCORE_LANE_COUNT:
+        size -= size % SCORE_LANE_COUNT
+    return Examples(positions, indptr, target_ids, size)
 
 
 @inline
@@ -107,13 +114,17 @@ def _compute_errors(
 ) -> float:
     """Set `errors` for the examples from `start`, whose input vectors are in `workspace`. Returns their loss."""
     context_rows, _, errors, max_scores, normalizers = workspace
-    output_count, width, loss = len(outputs), MAX_MINI_BATCH_SIZE, 0.0
+    output_count = len(outputs)
+    width = MAX_MINI_BATCH_SIZE
+    loss = 0.0
     for c in range(0, output_count, 2):
         last = min(c + 1, output_count - 1)
-        pair, starts = (c * layout.stride, last * layout.stride), (c * width, last * width)
+        pair = (c * layout.stride, last * layout.stride)
+        starts = (c * width, last * width)
         compute_dot_products(errors, starts, outputs, pair, context_rows.means, example_count, layout)
     for k in range(example_count):
-        max_scores[k], normalizers[k] = errors[0, k], 0
+        max_scores[k] = errors[0, k]
+        normalizers[k] = 0
     for c in range(output_count):
         for k in range(0, example_count, SCORE_LANE_COUNT):
             store(max_scores, k, 0, clamp(load_scores(errors, c * width + k), load_scores(max_scores, k), math.inf))
@@ -150,17 +161,20 @@ def _apply_gradients(
 ) -> None:
     """Add Σ e·c to each example's update, and r·Σ e·x to each output row."""
     (vectors, updates, _), offsets, errors, _, _ = workspace
-    stride, width = layout.stride, MAX_MINI_BATCH_SIZE
+    stride = layout.stride
+    width = MAX_MINI_BATCH_SIZE
     for start in range(0, len(outputs), OUTPUT_ROWS_PER_CHUNK):
         stop = min(start + OUTPUT_ROWS_PER_CHUNK, len(outputs))
         for k in range(0, example_count, 2):
-            pair, starts = (k * stride, (k + 1) * stride), (start * width + k, start * width + k + 1)
+            pair = (k * stride, (k + 1) * stride)
+            starts = (start * width + k, start * width + k + 1)
             add_weighted_rows(
                 updates, pair, (rate, rate), outputs, offsets[start:], stop - start, errors, starts, width, layout
             )
         for c in range(start, stop, 2):
             last = min(c + 1, stop - 1)
-            pair, starts = (c * stride, last * stride), (c * width, (c + 1) * width)
+            pair = (c * stride, last * stride)
+            starts = (c * width, (c + 1) * width)
             scales = (rate * rate_scales[c], rate * rate_scales[last])
             add_weighted_rows(outputs, pair, scales, vectors, offsets, example_count, errors, starts, 1, layout)
 
@@ -170,7 +184,8 @@ def build_softmax_kernel(
     dim: int, is_cbow: bool, has_position_weights: bool, freeze: bool
 ) -> Callable[..., tuple[float, int]]:
     """The kernel for one specification."""
-    layout, context_layout = build_row_layout(dim, 2), build_row_layout(dim, 1)
+    layout = build_row_layout(dim, 2)
+    context_layout = build_row_layout(dim, 1)
 
     @kernel
     def train_examples(
@@ -186,7 +201,10 @@ def build_softmax_kernel(
         row_tables: RowTables,
         workspace: SoftmaxWorkspace,
     ) -> float:
-        positions, rows, stride, loss = examples.positions, workspace.context_rows, layout.stride, 0.0
+        positions = examples.positions
+        rows = workspace.context_rows
+        stride = layout.stride
+        loss = 0.0
         for start in range(0, len(positions), examples.mini_batch_size):
             example_count = min(examples.mini_batch_size, len(positions) - start)
             rate = float32(start_rate + (end_rate - start_rate) * start / len(positions))
@@ -210,7 +228,8 @@ def build_softmax_kernel(
                         context_layout, has_position_weights, freeze,
                     )  # fmt: skip
                 elif not freeze or row_tables.trainable_mask[batch.word_ids[i]]:
-                    offset, scale = int64(batch.word_ids[i]) * stride, row_tables.input_rate_scales[batch.word_ids[i]]
+                    offset = int64(batch.word_ids[i]) * stride
+                    scale = row_tables.input_rate_scales[batch.word_ids[i]]
                     for d in range(0, layout.padded_dim, LANE_COUNT):
                         add_scaled(inputs, offset, d, load(rows.updates, k * stride, d), scale)
             if has_position_weights:

@@ -6,8 +6,8 @@ with many threads diverge. Synchronizing therefore adds only the part of d that 
 
     s·(d − p·m)        p = d·m / |m|², within [0, 1]
 
-to the shared row, and resets the copy and the base to the result. `private_rows.py` chooses the rows, and gives each a
-curvature h. The step scale s = (1 − e⁻ᵀʰ) / (T·(1 − e⁻ʰ)) for T threads is that of `merge.py`.
+to the shared row, and resets the copy and the base to the result. `thread_local_rows.py` chooses the rows and gives
+each a curvature h. The step scale s = (1 − e⁻ᵀʰ) / (T·(1 − e⁻ʰ)) for T threads is that of `merge.py`.
 """
 
 import math
@@ -29,11 +29,11 @@ _ROWS_PER_PREFETCH = 8
 
 
 class RowCopies(NamedTuple):
-    """One thread's copies of some rows of one matrix. A *slot* is an index into `copies`."""
+    """One thread's copies of some rows of one matrix."""
 
     shared: Float32Array
-    shared_ids: Int32Array  # by slot
-    tier_indptr: Int64Array  # the slots tier_indptr[t] ≤ slot < tier_indptr[t + 1] are due once in 2ᵗ ticks
+    shared_ids: Int32Array  # for each copy
+    tier_indptr: Int64Array  # the copies tier_indptr[t] ≤ k < tier_indptr[t + 1] are due once in 2ᵗ ticks
     copies: Float32Array
     bases: Float32Array
     step_scales: Float32Array
@@ -65,21 +65,22 @@ def redirect_ids(ids: Int32Array, id_offsets: Int32Array) -> None:
 
 @kernel
 def update_step_scales(step_scales: Float32Array, curvatures: Float32Array, rate: float, thread_count: int) -> None:
-    """Set s for each slot, where h = `rate` · its curvature."""
-    for slot in range(len(step_scales)):
-        h = rate * curvatures[slot] + 1e-9
-        step_scales[slot] = math.expm1(-thread_count * h) / (thread_count * math.expm1(-h))
+    """Set s for each copy, where h = `rate` · its curvature."""
+    for k in range(len(step_scales)):
+        h = rate * curvatures[k] + 1e-9
+        step_scales[k] = math.expm1(-thread_count * h) / (thread_count * math.expm1(-h))
 
 
 @inline
-def _synchronize_slots(rows: RowCopies, start: int, stop: int, step: int) -> None:
+def _synchronize_copies(rows: RowCopies, start: int, stop: int, step: int) -> None:
     stride = rows.shared.shape[1]
-    for slot in range(start, stop, step):
+    for k in range(start, stop, step):
         for d in range(0, stride, FLOATS_PER_CACHE_LINE):
-            prefetch(rows.shared, int64(rows.shared_ids[slot]) * stride, d)
-            prefetch(rows.bases, slot * stride, d)
-    for slot in range(start, stop, step):
-        shared_offset, offset = int64(rows.shared_ids[slot]) * stride, slot * stride
+            prefetch(rows.shared, int64(rows.shared_ids[k]) * stride, d)
+            prefetch(rows.bases, k * stride, d)
+    for k in range(start, stop, step):
+        shared_offset = int64(rows.shared_ids[k]) * stride
+        offset = k * stride
         dots = squares = create_zeros(0)
         for d in range(0, stride, LANE_COUNT):
             base = load(rows.bases, offset, d)
@@ -88,9 +89,10 @@ def _synchronize_slots(rows: RowCopies, start: int, stop: int, step: int) -> Non
             squares = fma(shared_delta, shared_delta, squares)
         overlap = min(max(reduce_sum(dots) / (reduce_sum(squares) + float32(1e-30)), float32(0)), float32(1))
         for d in range(0, stride, LANE_COUNT):
-            base, shared = load(rows.bases, offset, d), load(rows.shared, shared_offset, d)
+            base = load(rows.bases, offset, d)
+            shared = load(rows.shared, shared_offset, d)
             step_vector = fma(base - shared, overlap, load(rows.copies, offset, d) - base)
-            row = fma(step_vector, rows.step_scales[slot], shared)
+            row = fma(step_vector, rows.step_scales[k], shared)
             store(rows.shared, shared_offset, d, row)
             store(rows.copies, offset, d, row)
             store(rows.bases, offset, d, row)
@@ -98,15 +100,15 @@ def _synchronize_slots(rows: RowCopies, start: int, stop: int, step: int) -> Non
 
 @inline
 def synchronize_due_rows(private_rows: PrivateRows, tick: int) -> None:
-    """Synchronize one in 2ᵗ of the slots of each tier t. A tick is RATE_UPDATE_INTERVAL positions."""
+    """Synchronize one in 2ᵗ of the copies of each tier t. A tick is RATE_UPDATE_INTERVAL positions."""
     for rows in private_rows:
         for tier in range(len(rows.tier_indptr) - 1):
             start = rows.tier_indptr[tier] + (tick & ((1 << tier) - 1))
-            _synchronize_slots(rows, start, rows.tier_indptr[tier + 1], 1 << tier)
+            _synchronize_copies(rows, start, rows.tier_indptr[tier + 1], 1 << tier)
 
 
 @kernel
 def synchronize_all_rows(private_rows: PrivateRows) -> None:
     for rows in private_rows:
         for start in range(0, len(rows.copies), _ROWS_PER_PREFETCH):
-            _synchronize_slots(rows, start, min(start + _ROWS_PER_PREFETCH, len(rows.copies)), 1)
+            _synchronize_copies(rows, start, min(start + _ROWS_PER_PREFETCH, len(rows.copies)), 1)

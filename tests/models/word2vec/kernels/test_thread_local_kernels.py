@@ -23,13 +23,14 @@ def run_tick(private_rows, tick):
 
 
 def create_copies(tier_sizes, dim, seed):
-    rng, slot_count = np.random.default_rng(seed), sum(tier_sizes)
-    matrices = [allocate_aligned_matrix(count, dim) for count in (SHARED_ROW_COUNT, slot_count, slot_count)]
+    rng = np.random.default_rng(seed)
+    copy_count = sum(tier_sizes)
+    matrices = [allocate_aligned_matrix(count, dim) for count in (SHARED_ROW_COUNT, copy_count, copy_count)]
     for matrix in matrices:
         matrix[:, :dim] = rng.normal(size=(len(matrix), dim))
     shared, copies, bases = matrices
-    shared_ids = rng.permutation(SHARED_ROW_COUNT)[:slot_count].astype(np.int32)
-    return RowCopies(shared, shared_ids, np.cumsum([0, *tier_sizes]), copies, bases, rng.random(slot_count, np.float32))
+    shared_ids = rng.permutation(SHARED_ROW_COUNT)[:copy_count].astype(np.int32)
+    return RowCopies(shared, shared_ids, np.cumsum([0, *tier_sizes]), copies, bases, rng.random(copy_count, np.float32))
 
 
 @given(st.lists(st.integers(0, 7), max_size=4), st.sampled_from([1, 16, 100]), st.integers(0, 99))
@@ -37,7 +38,8 @@ def test_synchronize_all_rows_matches_reference(tier_sizes, dim, seed):
     rows = create_copies(tier_sizes, dim, seed)
     expected = rows.shared.astype(np.float64)
     for row_id, copy, base, scale in zip(rows.shared_ids, rows.copies, rows.bases, rows.step_scales, strict=True):
-        d, m = copy - base, expected[row_id] - base
+        d = copy - base
+        m = expected[row_id] - base
         expected[row_id] += scale * (d - np.clip(d @ m / (m @ m), 0, 1) * m)
     synchronize_all_rows(NO_PRIVATE_ROWS._replace(output=rows))
     np.testing.assert_allclose(rows.shared, expected, atol=1e-5)
@@ -46,8 +48,9 @@ def test_synchronize_all_rows_matches_reference(tier_sizes, dim, seed):
 
 
 @given(st.lists(st.integers(0, 7), max_size=4), st.integers(0, 99))
-def test_synchronize_due_rows_visits_each_slot_once_in_its_interval(tier_sizes, first_tick):
-    rows, visit_counts = create_copies(tier_sizes, 16, 0), np.zeros(sum(tier_sizes), int)
+def test_synchronize_due_rows_visits_each_copy_once_in_its_interval(tier_sizes, first_tick):
+    rows = create_copies(tier_sizes, 16, 0)
+    visit_counts = np.zeros(sum(tier_sizes), int)
     for tick in range(first_tick, first_tick + 8):
         rows.copies[:] += 1
         run_tick(NO_PRIVATE_ROWS._replace(input=rows), tick)
