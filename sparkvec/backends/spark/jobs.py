@@ -7,7 +7,6 @@ import signal
 import threading
 import time
 import uuid
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -24,9 +23,6 @@ from sparkvec.backends.spark import private_api
 from sparkvec.backends.spark.task_runner import capture_error, iter_result_batches
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.uris import redact_secrets
-
-# This module is imported lazily, before sparkvec starts a session or builds a job, which is when PySpark warns.
-warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
 
 RESULT_SCHEMA = StructType([StructField("result", BinaryType())])
 _POLL_INTERVAL_SECONDS = 0.2

@@ -1,6 +1,7 @@
 """Every use of PySpark's private attributes and modules by the backend. Each function has a test."""
 
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
@@ -12,6 +13,9 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 from pyspark.sql.types import DataType
 lazy from pyspark.sql.pandas.types import to_arrow_type
+
+# PySpark warns at the first call to the JVM. This module is imported lazily, before sparkvec makes any such call.
+warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
 
 
 def has_active_context() -> bool:

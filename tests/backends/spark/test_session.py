@@ -52,7 +52,7 @@ def test_finished_run_starts_session_in_cluster_mode(tmp_path):
 LOCAL_CONTEXT_SCRIPT = r"""
 import os, pytest
 from sparkvec import SparkvecError
-from sparkvec.backends.spark import private_api
+lazy from sparkvec.backends.spark import private_api
 from sparkvec.backends.spark.backend import connect_spark
 from sparkvec.backends.spark.session import get_active_session
 
@@ -69,7 +69,7 @@ assert not get_active_session()
 @pytest.mark.spark
 def test_local_backend_runs_tasks_without_session():
     result = subprocess.run([sys.executable, "-c", LOCAL_CONTEXT_SCRIPT], capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0 and "FutureWarning" not in result.stderr, result.stderr
 
 
 def test_job_rejects_old_spark_submit(tmp_path):
