@@ -1,12 +1,13 @@
 """Every word's nearest neighbours, as a table."""
 
+from functools import partial
 from typing import Any
 
 from sparkvec.backends.selection import Session
 from sparkvec.batch_search.output import METRICS_NAME, finish_search, open_output_directory
 from sparkvec.batch_search.result_table import ResultTable
 from sparkvec.batch_search.searcher import open_searcher
-from sparkvec.batch_search.tasks import NeighborModel, write_neighbors
+from sparkvec.batch_search.tasks import search_neighbors, write_results
 from sparkvec.errors import SparkvecError
 from sparkvec.run_directory.manifest import StageSpec
 from sparkvec.search.approximate import SearchIndex, build_approximate_index, require_faiss, select_recall_sample
@@ -55,11 +56,13 @@ def neighbors(
         cache_key["approximate"] = True
         output_names.append(METRICS_NAME)
     with open_output_directory(out, STAGE_NAME, StageSpec(cache_key, cache_key), output_names, overwrite) as run:
-        k, index = min(k, len(vectors) - 1), SearchIndex(vectors.unit)
+        k = min(k, len(vectors) - 1)
+        index = SearchIndex(vectors.unit)
         if approximate:
             rows = select_recall_sample(len(vectors))
             index = build_approximate_index(vectors.unit, vectors.unit[rows], RowLists.from_matrix(rows[:, None]), k)
+        search = partial(search_neighbors, vectors.keys, index, k)
+        task = partial(write_results, search, k, run.allocate_job_directory())
         with open_searcher(spark, master, run) as searcher:
-            arguments = range(len(vectors)), k, run.allocate_job_directory()
-            files = searcher.map_queries(write_neighbors, NeighborModel(vectors.keys, index), *arguments)
+            files = searcher.map_queries(task, range(len(vectors)))
         return finish_search(run, files, index if approximate else None, k, out is not None)

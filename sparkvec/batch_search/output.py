@@ -54,7 +54,7 @@ def finish_search(
     if not is_saved:
         return ResultTable(pa.concat_tables(map(_read_part, files)), metrics.get("recall"))
     [name] = run.specs
-    metrics_files = run.write_files({METRICS_NAME: json.dumps(metrics, indent=1).encode()} if metrics else {})
+    metrics_files = run.write_files({METRICS_NAME: json.dumps(metrics, indent=1).encode()}) if metrics else {}
     run.commit_stage(name, assign_part_names(name, files) | metrics_files)
     run.publish()
     return str(run.root / name)

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sparkvec.batch_search.output import METRICS_NAME, finish_search, open_outpu
 from sparkvec.batch_search.result_table import ResultTable
 from sparkvec.batch_search.searcher import open_searcher
 from sparkvec.batch_search.sequence_files import iter_sequence_batches, list_paths
-from sparkvec.batch_search.tasks import HistoryTable, write_recommendations
+from sparkvec.batch_search.tasks import search_recommendations, write_results
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import to_arrow
 from sparkvec.recommendation.recommender import Recommender
@@ -28,7 +29,8 @@ DEFAULT_ID_COLUMN = "row"
 
 def _read_histories(
     recommender: Recommender, paths: list[StoragePath], column: str | None, id_column: str | None
-) -> HistoryTable:
+) -> tuple[RowLists, pa.Array]:
+    """The known rows of each history, and its value in `id_column`, or without that its index."""
     id_arrays: list[Any] = []
     batches = []
     for sequences, ids in iter_sequence_batches(paths, column, id_column):
@@ -39,14 +41,13 @@ def _read_histories(
             f"The model has none of the items in {paths[0]}. Each row must be a history, with spaces between its items "
             f"or as an array. The vocabulary starts {str(recommender.keys[:3].to_pylist())[1:-1]}."
         )
-    lengths, rows = (
-        np.concatenate(arrays) for arrays in zip(*((batch.lengths, batch.rows) for batch in batches), strict=True)
-    )
+    lengths = np.concatenate([batch.lengths for batch in batches])
+    history_rows = RowLists.from_lengths(lengths, np.concatenate([batch.rows for batch in batches]))
     if not id_column:
-        return HistoryTable(to_arrow(np.arange(len(lengths))), RowLists.from_lengths(lengths, rows))
+        return history_rows, to_arrow(np.arange(len(lengths)))
     if len({ids.type for ids in id_arrays}) > 1:
         id_arrays = [ids.cast(pa.large_string()) for ids in id_arrays]
-    return HistoryTable(pa.concat_arrays(id_arrays), RowLists.from_lengths(lengths, rows))
+    return history_rows, pa.concat_arrays(id_arrays)
 
 
 def recommend(
@@ -93,21 +94,23 @@ def recommend(
     recommender = Recommender.from_vectors(vectors, candidates)
     if not len(recommender.candidate_rows):
         raise SparkvecError("The model has none of the items in candidates.")
-    table = _read_histories(recommender, list_paths(histories), column, id_column)
+    history_rows, ids = _read_histories(recommender, list_paths(histories), column, id_column)
     cache_key = {
         "k": k,
         "checksum": vectors.checksum(),
-        "histories_checksum": zlib.crc32(table.history_rows.rows.data, zlib.crc32(table.history_rows.offsets.data)),
+        "histories_checksum": zlib.crc32(history_rows.rows.data, zlib.crc32(history_rows.offsets.data)),
         "candidates_checksum": zlib.crc32(recommender.candidate_rows.data),
         "id_column": id_column,
         "include_seen": include_seen,
         "approximate": approximate,
     }
-    spec, output_names = StageSpec(cache_key, cache_key), [STAGE_NAME, METRICS_NAME]
-    with open_output_directory(out, STAGE_NAME, spec, output_names, overwrite) as run:
+    spec = StageSpec(cache_key, cache_key)
+    with open_output_directory(out, STAGE_NAME, spec, [STAGE_NAME, METRICS_NAME], overwrite) as run:
         if approximate:
-            recommender = recommender.with_approximate_index(table.history_rows, k, not include_seen)
+            recommender = recommender.with_approximate_index(history_rows, k, not include_seen)
+        id_name = id_column or DEFAULT_ID_COLUMN
+        search = partial(search_recommendations, recommender, history_rows, ids, id_name, k, not include_seen)
+        task = partial(write_results, search, k, run.allocate_job_directory())
         with open_searcher(spark, master, run) as searcher:
-            arguments = k, not include_seen, id_column or DEFAULT_ID_COLUMN, run.allocate_job_directory()
-            files = searcher.map_queries(write_recommendations, (recommender, table), range(len(table.ids)), *arguments)
+            files = searcher.map_queries(task, range(len(ids)))
         return finish_search(run, files, recommender.index if approximate else None, k, out is not None)

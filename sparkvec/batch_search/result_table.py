@@ -3,7 +3,7 @@
 import html
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, override
 
 import pyarrow as pa
@@ -20,14 +20,21 @@ def _format_value(value: Any) -> str:
 
 
 def _measure_width(text: str) -> int:
-    """The terminal columns that `text` occupies."""
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    """The terminal columns that `text` occupies: none for a combining character, and two for a wide one."""
+    characters = [character for character in text if not unicodedata.combining(character)]
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in characters)
 
 
-def _align_column(cells: Sequence[str], is_right_aligned: bool) -> list[str]:
+def _align_column(cells: list[str], is_numeric: bool) -> list[str]:
     width = max(map(_measure_width, cells))
     paddings = (" " * (width - _measure_width(cell)) for cell in cells)
-    return [pad + cell if is_right_aligned else cell + pad for cell, pad in zip(cells, paddings, strict=True)]
+    return [padding + cell if is_numeric else cell + padding for cell, padding in zip(cells, paddings, strict=True)]
+
+
+def _render_html_column(cells: list[str], is_numeric: bool) -> list[str]:
+    style = f'style="text-align: {"right" if is_numeric else "left"}"'
+    heading, *values = map(html.escape, cells)
+    return [f"<th {style}>{heading}</th>", *(f"<td {style}>{value}</td>" for value in values)]
 
 
 class TabularResult(ABC):
@@ -46,33 +53,24 @@ class TabularResult(ABC):
     def _format_cells(self, column: pa.ChunkedArray) -> list[str]:
         return list(map(_format_value, column.to_pylist()))
 
-    def _format_columns(self) -> list[tuple[list[str], bool]]:
-        """For each column: its name and its displayed cells, and whether it is numeric."""
+    def _format_rows(self, format_column: Callable[[list[str], bool], list[str]]) -> list[tuple[str, ...]]:
+        """The headings, then the displayed rows. `format_column` takes a column's cells, and whether it is numeric."""
         table = self.to_arrow()
-        return [
-            (
-                [_format_value(name), *self._format_cells(column)],
-                pa.types.is_integer(kind) or pa.types.is_floating(kind),
-            )
-            for name, kind, column in zip(table.column_names, table.schema.types, table.columns, strict=True)
-        ]
+        columns = []
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            is_numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+            columns.append(format_column([_format_value(name), *self._format_cells(column)], is_numeric))
+        return list(zip(*columns, strict=True))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
 
     def __repr__(self) -> str:
-        rows = zip(*(_align_column(*column) for column in self._format_columns()), strict=True)
-        return "\n".join([*("  ".join(row).rstrip() for row in rows), *map(_format_value, self.list_notes())])
+        lines = ["  ".join(row).rstrip() for row in self._format_rows(_align_column)]
+        return "\n".join([*lines, *map(_format_value, self.list_notes())])
 
     def _repr_html_(self) -> str:
-        columns = [
-            [
-                f'<{tag} style="text-align: {"right" if is_numeric else "left"}">{html.escape(cell)}</{tag}>'
-                for tag, cell in zip(["th", *["td"] * (len(cells) - 1)], cells, strict=True)
-            ]
-            for cells, is_numeric in self._format_columns()
-        ]
-        rows = [f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True)]
+        rows = [f"<tr>{''.join(row)}</tr>" for row in self._format_rows(_render_html_column)]
         notes = "".join(f"<p>{html.escape(_format_value(note))}</p>" for note in self.list_notes())
         table = f"<table><thead>{''.join(rows[:1])}</thead><tbody>{''.join(rows[1:])}</tbody></table>"
         # The classes stop Jupyter from typesetting the text between two dollar signs.
@@ -88,7 +86,8 @@ class ResultTable(TabularResult):
     """
 
     def __init__(self, table: pa.Table, recall: float | None = None) -> None:
-        self._table, self.recall = table, recall
+        self._table = table
+        self.recall = recall
 
     def __len__(self) -> int:
         return len(self._table)

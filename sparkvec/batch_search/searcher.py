@@ -14,7 +14,7 @@ from sparkvec.backends.in_process import InProcessBackend
 from sparkvec.backends.protocol import Backend
 from sparkvec.backends.selection import BackendSelector, Session
 from sparkvec.backends.spark.session import is_spark_submit
-from sparkvec.batch_search.shared_value import SharedValue
+from sparkvec.batch_search.shared_value import SharedValue, call_shared_function
 from sparkvec.run_directory.writer import RunWriter
 from sparkvec.storage.paths import StoragePath
 
@@ -30,8 +30,8 @@ class Searcher:
     # In this process, run a task on each core. On a small model, BLAS's threads would idle between products.
     is_concurrent: bool = False
 
-    def map_queries[T](self, task: Callable[..., T], model: Any, queries: Any, *arguments: Any) -> list[T]:
-        """Return `task(SharedValue(model), partition, *arguments)` for each partition of the sliceable `queries`."""
+    def map_queries[T](self, task: Callable[[Any], T], queries: Any) -> list[T]:
+        """Return `task(partition)` for each partition of the sliceable `queries`. `task` may hold a large model."""
         resources = self.backend.resources
         min_task_count = -(-len(queries) // MAX_QUERIES_PER_TASK)
         # Each task reads the whole model, and tasks in this process run one after another.
@@ -39,19 +39,18 @@ class Searcher:
         slot_count = 1 if is_sequential else resources.slot_count
         task_count = min(max(min_task_count, slot_count), len(queries))
         boundaries = [len(queries) * index // task_count for index in range(task_count + 1)]
-        task_arguments = [(queries[start:stop], *arguments) for start, stop in pairwise(boundaries)]
-        function = partial(task, SharedValue(model, self.job_directory))
+        task_arguments = [(queries[start:stop],) for start, stop in pairwise(boundaries)]
+        function = partial(call_shared_function, SharedValue(task, self.job_directory))
         if self.is_concurrent:
             with threadpool_limits(1, "blas"):
                 return self.backend.map_tasks(function, task_arguments)
         if not resources.is_local:
             return self.backend.map_tasks(function, task_arguments)
         # BLAS and faiss start a thread for each core that the process may use, so a task reserves them all.
-        batches: Any = list(batched(task_arguments, slot_count, strict=False))
-        if len(batches) > 1:
-            batches = tqdm(batches, "Searching", leave=False, disable=None)
+        batches = list(batched(task_arguments, slot_count, strict=False))
+        progress = tqdm(batches, "Searching", leave=False, disable=None) if len(batches) > 1 else batches
         thread_count = resources.cores_per_executor
-        return [result for batch in batches for result in self.backend.map_tasks(function, batch, thread_count)]
+        return [result for batch in progress for result in self.backend.map_tasks(function, batch, thread_count)]
 
 
 @contextmanager
@@ -64,6 +63,7 @@ def open_searcher(spark: Session | None, master: str | None, run: RunWriter) -> 
         yield Searcher()
         return
     with BackendSelector(spark, master) as backends:
-        backend, job_directory = backends.select_backend(), run.allocate_job_directory()
+        backend = backends.select_backend()
+        job_directory = run.allocate_job_directory()
         backend.check_shared_storage(job_directory, run.root)
         yield Searcher(backend, job_directory)

@@ -1,6 +1,7 @@
 """A large read-only value for tasks, on any backend."""
 
 import pickle
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +18,8 @@ class SharedValue[T]:
     """
 
     def __init__(self, value: T, directory: StoragePath | None = None) -> None:
-        self.value, self._directory = value, directory
+        self.value = value
+        self._directory = directory
 
     @cached_property
     def _stored_form(self) -> tuple[bytes, StoragePath]:
@@ -29,6 +31,11 @@ class SharedValue[T]:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _read_shared_value, self._stored_form
+
+
+def call_shared_function[Q, R](function: SharedValue[Callable[[Q], R]], argument: Q) -> R:
+    """A task whose `function` holds large arrays, as a `functools.partial` of a model does."""
+    return function.value(argument)
 
 
 def _read_shared_value(structure: bytes, path: StoragePath) -> SharedValue[Any]:

@@ -6,27 +6,27 @@ each a, b with the c, d of a random question.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, override
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from sparkvec.batch_search.searcher import Searcher
-from sparkvec.batch_search.tasks import AnalogyModel, answer_questions
+from sparkvec.batch_search.tasks import answer_questions
 from sparkvec.errors import SparkvecError
 from sparkvec.evaluation.datasets.question_files import read_questions
 from sparkvec.evaluation.datasets.types import Questions
-from sparkvec.evaluation.scores import WordScores
-from sparkvec.evaluation.statistics import Float64Array, bootstrap_question_means
-from sparkvec.evaluation.word_lookup import ResolvedWords
-from sparkvec.numerics.layout import BoolArray, Float32Array, Int64Array
+from sparkvec.evaluation.scores import ResolvedWords, WordScores
+from sparkvec.evaluation.statistics import bootstrap_question_means
+from sparkvec.numerics.layout import BoolArray, Float32Array, Float64Array, Int64Array
 from sparkvec.search.analogy_search import ANALOGY_RULES, AnalogyRule, compute_pairwise_cosines
 from sparkvec.search.row_lists import RowLists, RowSets
 from sparkvec.storage.paths import PathLike
 from sparkvec.vectors import ModelSource, Vectors, load
 
 METRIC_NAMES = ("accuracy", "accuracy_cosmul", "deviation", "shuffled_deviation")
+SINGLE_MODEL_LABEL = "the model"
 
 
 def _find_syntactic_questions(questions: Questions) -> BoolArray:
@@ -50,12 +50,8 @@ class Answers:
 
 @dataclass
 class AnalogyScores(WordScores[Questions]):
+    metric_names = METRIC_NAMES
     answers: dict[str, Answers] = field(default_factory=dict)  # by model; empty if no question was evaluated
-
-    @property
-    def question_words(self) -> NDArray[np.object_]:
-        """The words a, b, c, d of each evaluated question."""
-        return np.array(self.dataset.words, object)[self.evaluated_items]
 
     def _summarize_subset(self, values: Float64Array, mask: BoolArray) -> dict[str, Any]:
         subset_values = values[:, mask[self.evaluated_indices]]
@@ -63,29 +59,33 @@ class AnalogyScores(WordScores[Questions]):
         counts = {"asked": subset_values.shape[1], "skipped": int(mask.sum()) - subset_values.shape[1]}
         return counts | dict(zip(METRIC_NAMES, means, strict=True))
 
+    @override
     def build_summary(self, label: str) -> dict[str, Any]:
         """The entry of the model `label` in summary.json.
 
         Sections whose names start with `gram` are syntactic, and in such a file the others are semantic.
         """
         values = self.answers[label].metric_values if self.answers else np.empty((len(METRIC_NAMES), 0))
-        names, section_indices = self.dataset.sections, self.dataset.section_indices
-        summary = self._build_summary(label, METRIC_NAMES) | {"right": int(values[0].sum())}
+        summary = super().build_summary(label) | {"right": int(values[0].sum())}
         is_syntactic = _find_syntactic_questions(self.dataset)
         if is_syntactic.any():
             summary["semantic"] = self._summarize_subset(values, ~is_syntactic)
             summary["syntactic"] = self._summarize_subset(values, is_syntactic)
-        sections = {name: self._summarize_subset(values, section_indices == index) for index, name in enumerate(names)}
-        return summary | {"sections": sections}
+        summary["sections"] = {
+            name: self._summarize_subset(values, self.dataset.section_indices == index)
+            for index, name in enumerate(self.dataset.sections)
+        }
+        return summary
 
     def table(self, label: str) -> pa.Table:
         """A row for each evaluated question of the model `label`. Deviations keep their sign."""
-        answers, row_count = self.answers[label], len(self.evaluated_indices)
+        answers = self.answers[label]
+        row_count = len(self.evaluated_indices)
         text_columns = {
             "model": [label] * row_count,
             "dataset": [self.dataset.name] * row_count,
             "section": np.array(self.dataset.sections, object)[self.dataset.section_indices[self.evaluated_indices]],
-            **dict(zip("abcd", self.question_words.T, strict=True)),
+            **dict(zip("abcd", np.array(self.dataset.words, object)[self.evaluated_items].T, strict=True)),
             "answer": answers.words[0],
             "answer_cosmul": answers.words[1],
         }
@@ -100,12 +100,16 @@ def _predict_answers(
     words: ResolvedWords, items: Int64Array, rules: Sequence[AnalogyRule], searcher: Searcher
 ) -> tuple[Int64Array, BoolArray]:
     """Each question's predicted row by each of `rules`, and whether it is a form of d in any case."""
-    unit, group_ids, rows = words.vectors.unit, words.group_ids, words.rows.copy()
+    unit = words.vectors.unit
+    group_ids = words.group_ids
+    rows = words.rows.copy()
+    # Words that have only a subword vector get rows after the vocabulary, so they can be queried but not predicted.
     if len(unseen := np.flatnonzero(words.has_vector & (rows < 0))):
         rows[unseen] = len(unit) + np.arange(len(unseen))
-        unit, group_ids = np.concatenate([unit, words.unit[unseen]]), np.concatenate([group_ids, rows[unseen]])
-    model = AnalogyModel(unit, group_ids, len(words.vectors))
-    predicted_rows = np.concatenate(searcher.map_queries(answer_questions, model, rows[items], rules))
+        unit = np.concatenate([unit, words.unit[unseen]])
+        group_ids = np.concatenate([group_ids, rows[unseen]])
+    task = partial(answer_questions, unit, group_ids, len(words.vectors), rules)
+    predicted_rows = np.concatenate(searcher.map_queries(task, rows[items]))
     correct_groups = RowSets(RowLists(words.form_rows.offsets, group_ids[words.form_rows.rows]))
     return predicted_rows, (predicted_rows >= 0) & correct_groups.contains(items[:, 3:], group_ids[predicted_rows])
 
@@ -135,6 +139,7 @@ def score_analogies(
     scores = AnalogyScores.from_models(models, questions, use_subwords)
     if not len(items := scores.evaluated_items):
         return scores
+    # Each unordered word pair gets an id, by which the bootstrap resamples it.
     pair_codes = np.sort(items.reshape(-1, 2, 2)) @ [len(questions.words), 1]
     pair_ids = np.unique(pair_codes, return_inverse=True)[1].astype(np.int64)
     for label, words in scores.resolved_words.items():
@@ -146,17 +151,24 @@ def score_analogies(
     return scores
 
 
+def _check_cosadd_answers(vectors: Vectors, questions: Questions) -> tuple[AnalogyScores, BoolArray]:
+    """The coverage of `vectors` without subwords, and whether each 3CosAdd answer is correct. It needs no bootstrap."""
+    scores = AnalogyScores.from_models({SINGLE_MODEL_LABEL: vectors}, questions, use_subwords=False)
+    if not len(items := scores.evaluated_items):
+        return scores, np.empty(0, bool)
+    _, is_correct = _predict_answers(scores.resolved_words[SINGLE_MODEL_LABEL], items, ["3CosAdd"], Searcher())
+    return scores, is_correct[:, 0]
+
+
 def compute_accuracies(vectors: Vectors, questions: Questions) -> dict[str, float | None]:
     """`asked` and the 3CosAdd `accuracy` without subwords; also `semantic` and `syntactic`, if `questions` has them."""
-    scores = AnalogyScores.from_models({"": vectors}, questions, use_subwords=False)
-    is_correct, is_syntactic = np.empty(0, bool), _find_syntactic_questions(questions)
-    if len(items := scores.evaluated_items):
-        is_correct = _predict_answers(scores.resolved_words[""], items, ["3CosAdd"], Searcher())[1][:, 0]
+    scores, is_correct = _check_cosadd_answers(vectors, questions)
     subsets = {"accuracy": is_correct}
-    if is_syntactic.any():
+    if (is_syntactic := _find_syntactic_questions(questions)).any():
         mask = is_syntactic[scores.evaluated_indices]
         subsets |= {"semantic": is_correct[~mask], "syntactic": is_correct[mask]}
-    return {"asked": len(items)} | {name: float(rows.mean()) if len(rows) else None for name, rows in subsets.items()}
+    accuracies = {name: float(subset.mean()) if len(subset) else None for name, subset in subsets.items()}
+    return {"asked": len(is_correct), **accuracies}
 
 
 def analogy_accuracy(model: ModelSource, questions: PathLike, top: int | None = 30_000) -> float:
@@ -167,10 +179,7 @@ def analogy_accuracy(model: ModelSource, questions: PathLike, top: int | None = 
         questions: A file that `read_questions` reads.
         top: Use only this many of the model's first words; None for all.
     """
-    label = "the model"
-    scores = AnalogyScores.from_models({label: load(model, top)}, read_questions(questions), use_subwords=False)
-    if not len(scores.evaluated_indices):
-        raise SparkvecError(f"No question can be evaluated: {scores.describe_coverage(label)}.")
-    return float(
-        _predict_answers(scores.resolved_words[label], scores.evaluated_items, ["3CosAdd"], Searcher())[1].mean()
-    )
+    scores, is_correct = _check_cosadd_answers(load(model, top), read_questions(questions))
+    if not len(is_correct):
+        raise SparkvecError(f"No question can be evaluated: {scores.describe_coverage(SINGLE_MODEL_LABEL)}.")
+    return float(is_correct.mean())

@@ -1,7 +1,6 @@
 """Agreement between the models' cosines and the ratings of word pairs."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -15,9 +14,7 @@ from sparkvec.vectors import Vectors
 class PairScores(WordScores[Pairs]):
     """A model has no `spearman` if its cosines, or the ratings, are all equal."""
 
-    def build_summary(self, label: str) -> dict[str, Any]:
-        """The entry of the model `label` in summary.json."""
-        return self._build_summary(label, ["spearman"])
+    metric_names = ("spearman",)
 
 
 def score_pairs(models: Mapping[str, Vectors], pairs: Pairs, use_subwords: bool = True) -> PairScores:

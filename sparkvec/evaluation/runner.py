@@ -3,21 +3,20 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-
-import pyarrow.parquet as pq
+from typing import Any
 
 from sparkvec.backends.selection import Session
 from sparkvec.batch_search.output import open_output_directory
 from sparkvec.batch_search.searcher import open_searcher
+from sparkvec.batch_search.tasks import write_tables
 from sparkvec.errors import SparkvecError
 from sparkvec.evaluation import read_pairs, read_questions, score_analogies, score_pairs
-from sparkvec.evaluation.analogies import AnalogyScores
-from sparkvec.evaluation.pairs import PairScores
+from sparkvec.evaluation.scores import WordScores
 from sparkvec.evaluation.sequences import SequenceScores, read_sequences, score_sequences
 from sparkvec.evaluation.summary import Summary
 from sparkvec.report.history import read_training_histories
 from sparkvec.run_directory.manifest import StageSpec, assign_part_names
-from sparkvec.storage.paths import PathLike, StoragePath, generate_unique_path
+from sparkvec.storage.paths import PathLike
 from sparkvec.vectors import ModelSource, load
 from sparkvec.vectors.io.loading import OneOrMore, assign_labels
 lazy from sparkvec.report.page import render_report
@@ -25,22 +24,13 @@ lazy from sparkvec.report.page import render_report
 OUTPUT_NAMES = ("report.html", "summary.json", "figures", "questions")
 
 
-def _require_results(word_scores: Sequence[AnalogyScores | PairScores], top: int | None) -> None:
+def _require_results(word_scores: Sequence[WordScores[Any]], top: int | None) -> None:
     if not any(scores.metrics for scores in word_scores):
         coverages = (scores.describe_coverage(label) for scores in word_scores for label in scores.resolved_words)
         raise SparkvecError(
             f"No question can be evaluated on every model, and no word pairs can be ranked: {'; '.join(coverages)}. "
             f"Use files that match the models' vocabulary{f', or raise --top from {top}' if top else ''}."
         )
-
-
-def _write_question_tables(analogy_scores: Sequence[AnalogyScores], directory: StoragePath) -> dict[str, StoragePath]:
-    paths = []
-    for table in (scores.table(label) for scores in analogy_scores for label in scores.answers):
-        paths.append(generate_unique_path(directory))
-        with paths[-1].open_output_stream() as file:
-            pq.write_table(table, file)
-    return assign_part_names("questions", paths)
 
 
 def evaluate(
@@ -93,7 +83,8 @@ def evaluate(
 
     spec = StageSpec({}, {"models": list(sources), "top": top})
     with open_output_directory(out, "report", spec, OUTPUT_NAMES, overwrite) as run:
-        loaded_models, use_subwords = {label: load(model, top) for label, model in sources.items()}, top is None
+        loaded_models = {label: load(model, top) for label, model in sources.items()}
+        use_subwords = top is None
         with open_searcher(spark, master, run) as searcher:
             analogy_scores = [score_analogies(loaded_models, data, searcher, use_subwords) for data in question_sets]
             sequence_scores = [
@@ -104,18 +95,15 @@ def evaluate(
         if not sequence_scores:
             _require_results([*analogy_scores, *pair_scores], top)
 
-        all_scores: list[AnalogyScores | PairScores | SequenceScores] = [
-            *analogy_scores,
-            *pair_scores,
-            *sequence_scores,
-        ]
+        all_scores: list[WordScores[Any] | SequenceScores] = [*analogy_scores, *pair_scores, *sequence_scores]
         summary = Summary(scores.build_summary(label) for label in loaded_models for scores in all_scores)
         if out is None:
             return summary
         histories = read_training_histories(sources)
         contents = render_report(loaded_models, analogy_scores, pair_scores, sequence_scores, histories)
         contents["summary.json"] = json.dumps(summary, indent=1, allow_nan=False).encode()
-        question_files = _write_question_tables(analogy_scores, run.allocate_job_directory())
-        run.commit_stage("report", run.write_files(contents) | question_files)
+        directory = run.allocate_job_directory()
+        files = [write_tables(directory, scores.table(label)) for scores in analogy_scores for label in scores.answers]
+        run.commit_stage("report", run.write_files(contents) | assign_part_names("questions", files))
         run.publish()
     return summary

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from sparkvec.batch_search.searcher import Searcher
 from sparkvec.batch_search.tasks import recommend_rows
 from sparkvec.errors import SparkvecError
 from sparkvec.evaluation.scores import Scores
-from sparkvec.evaluation.statistics import Estimate, Float64Array, draw_group_weights
+from sparkvec.evaluation.statistics import Estimate, draw_group_weights
 from sparkvec.numerics.arrow_conversion import to_arrow, to_numpy
-from sparkvec.numerics.layout import Int64Array
+from sparkvec.numerics.layout import Float64Array, Int64Array
 from sparkvec.recommendation.recommender import Recommender
 from sparkvec.search.approximate import SearchIndex
 from sparkvec.search.row_lists import RowLists
@@ -23,10 +24,13 @@ from sparkvec.vectors import Vectors
 lazy from sparkvec.batch_search.sequence_files import iter_sequence_batches, list_paths
 
 RECOMMENDATION_COUNT = 10
-MIN_SAMPLE_SIZE, MAX_SAMPLE_SIZE = 2000, 50_000
+MIN_SAMPLE_SIZE = 2000
+MAX_SAMPLE_SIZE = 50_000
 MAX_SCORE_COUNT = 5 * 10**9  # sequences × items; it sets the default sample size between those limits
 METRIC_NAMES = ("hit_rate", "ndcg", "mrr")
 BASELINE_PREFIX = "popularity_"
+
+type _PrioritizedBatch = tuple[pa.Array, Float64Array]  # sequences, and a uniform random priority for each
 
 
 @dataclass(frozen=True)
@@ -39,12 +43,11 @@ class Sequences:
     skipped_count: int  # rows of fewer than two items
 
 
-def _select_lowest_priorities(
-    batches: list[tuple[pa.Array, Float64Array]], count: int
-) -> tuple[pa.Array, Float64Array]:
-    arrays, priorities = [array for array, _ in batches], np.concatenate([priorities for _, priorities in batches])
+def _select_lowest_priorities(batches: list[_PrioritizedBatch], count: int) -> _PrioritizedBatch:
+    arrays = [array for array, _ in batches]
     if len({array.type for array in arrays}) > 1:
         arrays = [array.cast(pa.large_list(pa.large_string())) for array in arrays]
+    priorities = np.concatenate([priorities for _, priorities in batches])
     indices = np.argsort(priorities, kind="stable")[:count]
     return pa.concat_arrays(arrays).take(to_arrow(indices)), priorities[indices]
 
@@ -65,12 +68,17 @@ def read_sequences(
     """
     if max_sequences is not None and max_sequences < 1:
         raise SparkvecError(f"max_sequences must be at least 1, not {max_sequences}.")
-    resolved_paths, sample_size, rng = list_paths(paths), max_sequences or MAX_SAMPLE_SIZE, np.random.default_rng(0)
-    batches: list[tuple[pa.Array, Float64Array]] = []
-    row_count, sequence_count, max_priority = 0, 0, 1.0
+    resolved_paths = list_paths(paths)
+    sample_size = max_sequences or MAX_SAMPLE_SIZE
+    rng = np.random.default_rng(0)
+    # Reservoir sampling: the sample is the `sample_size` sequences with the lowest priorities.
+    batches: list[_PrioritizedBatch] = []
+    max_priority = 1.0
+    row_count = sequence_count = 0
     for sequences, _ in iter_sequence_batches(resolved_paths, column, input_format=input_format):
         indices = np.flatnonzero(np.diff(to_numpy(sequences.offsets)) >= 2)
-        row_count, sequence_count = row_count + len(sequences), sequence_count + len(indices)
+        row_count += len(sequences)
+        sequence_count += len(indices)
         priorities = rng.random(len(indices))
         if (is_sampled := priorities < max_priority).any():
             batches.append((sequences.take(to_arrow(indices[is_sampled])), priorities[is_sampled]))
@@ -90,6 +98,7 @@ def read_sequences(
 class SequenceScores(Scores):
     """Each model's `metrics` include those of its popularity baseline, under `BASELINE_PREFIX`."""
 
+    metric_names = METRIC_NAMES
     dataset: Sequences
     evaluated_count: int
     repeated_target_count: int  # sequences whose last item is also in their history
@@ -108,7 +117,8 @@ class SequenceScores(Scores):
 
     def build_summary(self, label: str) -> dict[str, Any]:
         """The entry of the model `label` in summary.json."""
-        metrics, samples = self.metrics[label], self.bootstrap_samples[label]
+        metrics = self.metrics[label]
+        samples = self.bootstrap_samples[label]
         return {
             "model": label,
             "dataset": self.dataset.name,
@@ -124,7 +134,7 @@ class SequenceScores(Scores):
             "popularity_differences": {
                 name: vars(self.compute_difference(name, label, label, BASELINE_PREFIX + name)) for name in METRIC_NAMES
             },
-            "differences": self._summarize_differences(label, METRIC_NAMES),
+            "differences": self._summarize_differences(label),
         }
 
 
@@ -141,6 +151,7 @@ def _recommend_popular(counts: Int64Array, histories: RowLists, exclude_seen: bo
     popular_rows = np.argsort(-counts, kind="stable")
     positions = RowLists(excluded.offsets, np.argsort(popular_rows)[excluded.rows])
     candidate_count = min(int(np.count_nonzero(counts)), RECOMMENDATION_COUNT + int(excluded.lengths.max()))
+    # An exact search in one dimension, whose scores fall with the position, skips each history's excluded items.
     scores = -np.arange(candidate_count, dtype=np.float32)
     queries = np.ones((len(histories), 1), np.float32)
     result = SearchIndex(scores[:, None]).search_top_k(queries, positions, RECOMMENDATION_COUNT)[0]
@@ -152,22 +163,24 @@ def _find_ranks(recommended_rows: Int64Array, target_rows: Int64Array) -> Int64A
     return np.where(is_hit.any(axis=1), is_hit.argmax(axis=1) + 1, 0)
 
 
-def _compute_gains(ranks: Int64Array) -> dict[str, Float64Array]:
-    """Each sequence's term of each metric."""
-    is_hit, positive_ranks = (ranks > 0).astype(np.float64), np.maximum(ranks, 1)
-    return dict(zip(METRIC_NAMES, [is_hit, is_hit / np.log2(positive_ranks + 1), is_hit / positive_ranks], strict=True))
+def _compute_gains(ranks: Int64Array, prefix: str = "") -> dict[str, Float64Array]:
+    """Each sequence's term of each metric, under `prefix` and the metric's name."""
+    hits = (ranks > 0).astype(np.float64)
+    positive_ranks = np.maximum(ranks, 1)
+    gains = {"hit_rate": hits, "ndcg": hits / np.log2(positive_ranks + 1), "mrr": hits / positive_ranks}
+    return {prefix + name: values for name, values in gains.items()}
+
+
+def _compute_catalog_coverage(recommended_rows: Int64Array, catalog_size: int) -> float:
+    return len(np.unique(recommended_rows[recommended_rows >= 0])) / max(1, catalog_size)
 
 
 def _add_rank_metrics(scores: SequenceScores) -> None:
     # Sequences with equal ranks in every model form a group, so the samples are paired across models.
     group_ranks, group_sizes = np.unique(np.concatenate(list(scores.ranks.values())), return_counts=True, axis=1)
     weights = draw_group_weights(group_sizes)
-    for label, model_ranks in zip(scores.ranks, np.split(group_ranks, len(scores.ranks)), strict=True):
-        gains = {
-            prefix + name: values
-            for prefix, ranks in zip(("", BASELINE_PREFIX), model_ranks, strict=True)
-            for name, values in _compute_gains(ranks).items()
-        }
+    for label, (ranks, baseline_ranks) in zip(scores.ranks, np.split(group_ranks, len(scores.ranks)), strict=True):
+        gains = _compute_gains(ranks) | _compute_gains(baseline_ranks, BASELINE_PREFIX)
         means = {name: float(np.average(values, weights=group_sizes)) for name, values in gains.items()}
         scores.metrics[label] = means | scores.metrics[label]
         scores.bootstrap_samples[label] = {name: weights @ values for name, values in gains.items()}
@@ -194,8 +207,9 @@ def score_sequences(
     """
     default_size = max(MIN_SAMPLE_SIZE, MAX_SCORE_COUNT // max(map(len, models.values())))
     sample = sequences.sample[: max_sequences or default_size]
-    encoded, lengths = sample.flatten().dictionary_encode(), np.diff(to_numpy(sample.offsets))
-    items, item_lists = encoded.dictionary, RowLists.from_lengths(lengths, to_numpy(encoded.indices))
+    encoded = sample.flatten().dictionary_encode()
+    items = encoded.dictionary
+    item_lists = RowLists.from_lengths(np.diff(to_numpy(sample.offsets)), to_numpy(encoded.indices))
     item_histories, item_targets = _split_targets(item_lists)
     repeating_lists = item_histories.list_indices[item_histories.rows == item_targets[item_histories.list_indices]]
     scores = SequenceScores(sequences, len(sample), len(np.unique(repeating_lists)), exclude_seen)
@@ -207,25 +221,21 @@ def score_sequences(
                 f"Its vocabulary starts {str(vectors.keys[:3].to_pylist())[1:-1]}."
             )
         histories, targets = _split_targets(RowLists(item_lists.offsets, item_rows[item_lists.rows]))
-        arguments = recommender, histories, RECOMMENDATION_COUNT, exclude_seen
-        recommended_rows = np.concatenate((searcher or Searcher()).map_queries(recommend_rows, *arguments))
-        counts, baseline_histories, baseline_targets = vectors.counts, histories, targets
-        if counts is None:
-            counts, baseline_histories, baseline_targets = (
-                np.bincount(item_histories.rows),
-                item_histories,
-                item_targets,
-            )
-        popular_rows = _recommend_popular(counts, baseline_histories, exclude_seen)
-        scores.ranks[label] = np.array(
-            [_find_ranks(recommended_rows, targets), _find_ranks(popular_rows, baseline_targets)]
-        )
-        baseline_catalog_size = max(1, int(np.count_nonzero(counts)))
+        task = partial(recommend_rows, recommender, RECOMMENDATION_COUNT, exclude_seen)
+        recommended_rows = np.concatenate((searcher or Searcher()).map_queries(task, histories))
+        if vectors.counts is None:  # the baseline then ranks the sample's own items, instead of the model's rows
+            counts = np.bincount(item_histories.rows)
+            popular_rows = _recommend_popular(counts, item_histories, exclude_seen)
+            baseline_ranks = _find_ranks(popular_rows, item_targets)
+        else:
+            counts = vectors.counts
+            popular_rows = _recommend_popular(counts, histories, exclude_seen)
+            baseline_ranks = _find_ranks(popular_rows, targets)
+        scores.ranks[label] = np.array([_find_ranks(recommended_rows, targets), baseline_ranks])
         scores.metrics[label] = {
             "coverage": float((targets >= 0).mean()),
-            "catalog_coverage": len(np.unique(recommended_rows[recommended_rows >= 0])) / len(vectors),
-            BASELINE_PREFIX + "catalog_coverage": len(np.unique(popular_rows[popular_rows >= 0]))
-            / baseline_catalog_size,
+            "catalog_coverage": _compute_catalog_coverage(recommended_rows, len(vectors)),
+            "popularity_catalog_coverage": _compute_catalog_coverage(popular_rows, int(np.count_nonzero(counts))),
         }
     _add_rank_metrics(scores)
     return scores
@@ -238,13 +248,12 @@ def summarize_sequences(vectors: Vectors, sequences: Sequences, label: str = "mo
 
 def compute_hit_rates(vectors: Vectors, sample: pa.Array) -> dict[str, float | None]:
     """The main metrics of `summarize_sequences`, several times faster. The rows must be by descending count."""
-    recommender, lengths = Recommender.from_vectors(vectors), np.diff(to_numpy(sample.offsets))
+    recommender = Recommender.from_vectors(vectors)
+    lengths = np.diff(to_numpy(sample.offsets))
     histories, targets = _split_targets(RowLists.from_lengths(lengths, recommender.find_rows(sample.flatten())))
-    model_order = np.asarray(recommender.index.matrix), recommender.build_queries(histories)
-    popularity_order = -np.arange(len(vectors), dtype=np.float32)[:, None], np.ones((len(sample), 1), np.float32)
-    gains, baseline_gains = (
-        _compute_gains(rank_targets(matrix, queries, targets, histories, RECOMMENDATION_COUNT))
-        for matrix, queries in (model_order, popularity_order)
-    )
-    metrics = {"hit_rate": gains["hit_rate"], "ndcg": gains["ndcg"], "popularity_hit_rate": baseline_gains["hit_rate"]}
-    return {"asked": len(sample)} | {name: float(values.mean()) for name, values in metrics.items()}
+    rank = partial(rank_targets, target_rows=targets, excluded_rows=histories, k=RECOMMENDATION_COUNT)
+    gains = _compute_gains(rank(np.asarray(recommender.index.matrix), recommender.build_queries(histories)))
+    popularity_scores = -np.arange(len(vectors), dtype=np.float32)[:, None]
+    gains |= _compute_gains(rank(popularity_scores, np.ones((len(sample), 1), np.float32)), BASELINE_PREFIX)
+    means = {name: float(gains[name].mean()) for name in ("hit_rate", "ndcg", "popularity_hit_rate")}
+    return {"asked": len(sample), **means}

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparkvec.numerics.layout import Int64Array
-
-type Float64Array = NDArray[np.float64]
+from sparkvec.numerics.layout import Float64Array, Int64Array
 
 BOOTSTRAP_SAMPLE_COUNT = 1000
 MIN_BOOTSTRAP_UNITS = 20  # with fewer word pairs or sequences, a bootstrap interval is far too narrow
@@ -34,7 +32,9 @@ class Estimate:
         """1 or −1 if the whole interval is on that side of zero, else 0."""
         if self.low is None or self.high is None:
             return 0
-        return (self.low > 0) - (self.high < 0)
+        if self.low > 0:
+            return 1
+        return -1 if self.high < 0 else 0
 
 
 def iter_bootstrap_weights(unit_count: int) -> Iterator[Float64Array]:
@@ -62,7 +62,8 @@ def bootstrap_question_means(values: NDArray[Any], pair_ids: Int64Array) -> Floa
     Question files cross a few hundred word pairs with each other, so questions are far from independent. The pairs
     are therefore resampled, and a question's weight is the product of the weights of its two `pair_ids`.
     """
-    values, (first_ids, second_ids) = values.astype(np.float64), np.ascontiguousarray(pair_ids.T)
+    values = values.astype(np.float64)
+    first_ids, second_ids = np.ascontiguousarray(pair_ids.T)
     pair_weights = iter_bootstrap_weights(int(pair_ids.max()) + 1)
     question_weights = (weights[first_ids] * weights[second_ids] for weights in pair_weights)
     return np.array([values @ weights / weights.sum() for weights in question_weights]).reshape(-1, len(values))

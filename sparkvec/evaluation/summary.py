@@ -33,12 +33,10 @@ class Summary(TabularResult, list[dict[str, Any]]):
     def to_arrow(self) -> pa.Table:
         types = {"model": pa.string(), "dataset": pa.string(), "asked": pa.int64(), "skipped": pa.int64()}
         types |= {name: pa.float64() for name in METRIC_COLUMNS if any(name in entry for entry in self)}
-        rows = [
-            entry
-            | {name: entry[name]["accuracy"] for name in entry.keys() & {"semantic", "syntactic"}}
-            | {name: str(entry[name]) for name in ("model", "dataset")}
-            for entry in self
-        ]
+        rows = []
+        for entry in self:
+            accuracies = {name: entry[name]["accuracy"] for name in ("semantic", "syntactic") if name in entry}
+            rows.append(entry | accuracies | {"model": str(entry["model"]), "dataset": str(entry["dataset"])})
         return pa.Table.from_pylist(rows, pa.schema(types))
 
     @override

@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from sparkvec.evaluation.analogies import AnalogyScores
+from sparkvec.evaluation.scores import resolve_words
 from sparkvec.evaluation.sequences import SequenceScores
-from sparkvec.evaluation.statistics import Float64Array, estimate_reflected_density
-from sparkvec.evaluation.word_lookup import resolve_words
+from sparkvec.evaluation.statistics import estimate_reflected_density
+from sparkvec.numerics.layout import Float32Array, Float64Array, Int64Array
 from sparkvec.report.style import assign_colors, format_label
 from sparkvec.vectors import Vectors
 
@@ -75,10 +76,10 @@ def deviation_histograms(scores: AnalogyScores) -> Figure:
     edges = np.linspace(0, _get_axis_limit(scores), 31)
     for label, color in assign_colors(panels).items():
         answers = scores.answers[label]
-        panels[label].stairs(np.histogram(np.abs(answers.deviations), edges)[0], edges, fill=True, color=color)
-        control = panels[label].stairs(
-            np.histogram(np.abs(answers.shuffled_deviations), edges)[0], edges, color="#333333"
-        )
+        counts, _ = np.histogram(np.abs(answers.deviations), edges)
+        panels[label].stairs(counts, edges, fill=True, color=color)
+        shuffled_counts, _ = np.histogram(np.abs(answers.shuffled_deviations), edges)
+        control = panels[label].stairs(shuffled_counts, edges, color="#333333")
     _add_legend(figure, {"shuffled control": control}, "outside upper right")
     figure.supxlabel(DEVIATION_AXIS_LABEL)
     figure.supylabel("questions")
@@ -89,14 +90,14 @@ def deviation_histograms(scores: AnalogyScores) -> Figure:
 def deviation_overlay(scores: AnalogyScores) -> Figure:
     """A curve fitted to each model's deviations. The legend gives its accuracy, which the curve cannot."""
     figure, axes = _create_figure(4.0)
-    grid, lines, names = np.linspace(0, _get_axis_limit(scores), 200), [], []
+    grid = np.linspace(0, _get_axis_limit(scores), 200)
+    lines = []
     for label, color in assign_colors(scores.answers).items():
         answers = scores.answers[label]
         lines += axes.plot(grid, estimate_reflected_density(np.abs(answers.deviations), grid), color=color, lw=2)
-        control = axes.plot(
-            grid, estimate_reflected_density(np.abs(answers.shuffled_deviations), grid), ":", color=color, lw=1
-        )
-        names.append(f"{format_label(label)}: {scores.metrics[label]['accuracy']:.1%} correct")
+        shuffled_density = estimate_reflected_density(np.abs(answers.shuffled_deviations), grid)
+        control = axes.plot(grid, shuffled_density, ":", color=color, lw=1)
+    names = [f"{format_label(label)}: {scores.metrics[label]['accuracy']:.1%} correct" for label in scores.answers]
     legend = axes.legend([*lines, *control], [*names, "shuffled controls"], loc="upper right")
     legend.get_lines()[-1].set_color("#333333")
     axes.set(xlabel=DEVIATION_AXIS_LABEL, ylabel="density", xlim=(0, grid[-1]), ylim=(0, None))
@@ -111,7 +112,8 @@ def accuracy_by_section(scores: AnalogyScores) -> Figure:
     largest = set(sorted(sizes, key=lambda name: -sizes[name])[:MAX_PLOTTED_SECTIONS])
     names = [name for name in sizes if name in largest]
     figure, axes = _create_figure(1.0 + 0.12 * len(sections) + len(names) * (0.16 + 0.06 * len(sections)))
-    thickness, bars = 0.8 / len(sections), {}
+    thickness = 0.8 / len(sections)
+    bars = {}
     for index, (label, color) in enumerate(assign_colors(sections).items()):
         positions = np.arange(len(names)) - 0.4 + (index + 0.5) * thickness
         accuracies = [sections[label][name]["accuracy"] for name in names]
@@ -140,18 +142,32 @@ def loss_by_epoch(losses: Mapping[str, Sequence[float]], models: Iterable[str] =
 def _label_points(axes: Axes, points: Float64Array, words: Sequence[str], sides: Sequence[int]) -> None:
     """Write each word to one side of its point, as near to its height as the earlier labels allow."""
     span = np.maximum(np.ptp(points, axis=0), 1e-6)
-    line_height, occupied_boxes = 0.062 * span[1], [(x - 0.01 * span[0], x + 0.01 * span[0], y) for x, y in points]
+    line_height = 0.062 * span[1]
+    occupied_boxes = [(x - 0.01 * span[0], x + 0.01 * span[0], y) for x, y in points]
     for index in np.argsort(-points[:, 1]).tolist():
-        (x, y), word, side = points[index], words[index], sides[index]
+        x, y = points[index]
+        side = sides[index]
         start = x + side * 0.03 * span[0]
-        left, right = sorted([start, start + side * 0.03 * span[0] * len(word)])
+        left, right = sorted([start, start + side * 0.03 * span[0] * len(words[index])])
         overlapping_heights = [height for x0, x1, height in occupied_boxes if x0 < right and left < x1]
         heights = (y + line_height * step / 2 for step in sorted(range(-40, 41), key=abs))
         height = next((h for h in heights if all(abs(h - other) >= line_height for other in overlapping_heights)), y)
         occupied_boxes.append((left, right, height))
-        axes.text(start, height, word, ha="left" if side > 0 else "right", va="center", bbox=LABEL_BACKGROUND)
+        axes.text(start, height, words[index], ha="left" if side > 0 else "right", va="center", bbox=LABEL_BACKGROUND)
         axes.plot([x, start], [y, height], color="#999999", lw=0.5)
         axes.update_datalim([(left, height), (right, height)])
+
+
+def _project_points(unit: Float32Array, endpoints: Int64Array) -> Float64Array:
+    """`unit` on its two principal components, rotated so that the mean offset of the pairs `endpoints` points right."""
+    centered = unit - unit.mean(axis=0)
+    # The padding provides a second component where there is only one word or one dimension.
+    left_vectors, singular_values, _ = np.linalg.svd(np.pad(centered, ((0, 1), (0, 1))), full_matrices=False)
+    points: Float64Array = (left_vectors * singular_values)[:-1, :2].astype(np.float64)
+    mean_offset = (points[endpoints[:, 1]] - points[endpoints[:, 0]]).mean(axis=0)
+    angle = np.arctan2(mean_offset[1], mean_offset[0])
+    rotation: Float64Array = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    return points @ rotation
 
 
 @mpl.rc_context(STYLE)
@@ -164,12 +180,7 @@ def pair_map(scores: AnalogyScores, label: str, vectors: Vectors) -> Figure:
     words = scores.resolved_words[label]
     if words.vectors is not vectors:
         words = resolve_words(vectors, scores.dataset, use_subwords=True)
-    centered = words.unit[word_indices] - words.unit[word_indices].mean(axis=0)
-    left_vectors, singular_values, _ = np.linalg.svd(np.pad(centered, ((0, 1), (0, 1))), full_matrices=False)
-    points = (left_vectors * singular_values)[:-1, :2].astype(np.float64)
-    mean_offset = (points[endpoints[:, 1]] - points[endpoints[:, 0]]).mean(axis=0)
-    angle = np.arctan2(mean_offset[1], mean_offset[0])  # so that the mean arrow points to the right
-    points = points @ np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    points = _project_points(words.unit[word_indices], endpoints)
 
     figure, axes = _create_figure(4.0)
     color = assign_colors(scores.answers)[label]
@@ -177,9 +188,8 @@ def pair_map(scores: AnalogyScores, label: str, vectors: Vectors) -> Figure:
         axes.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": color, "lw": 1})
     axes.scatter(points[:, 0], points[:, 1], s=14, color="#333333", zorder=3)
     sides = np.where(np.isin(word_indices, pairs[:, 0]), -1, 1).tolist()
-    _label_points(
-        axes, points, [format_label(scores.dataset.words[index], 20) for index in word_indices.tolist()], sides
-    )
+    texts = [format_label(scores.dataset.words[index], 20) for index in word_indices.tolist()]
+    _label_points(axes, points, texts, sides)
     axes.set_title(f"{format_label(label)}: {format_label(scores.dataset.sections[section_indices[0]])}")
     axes.set_axis_off()
     return figure

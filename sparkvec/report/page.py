@@ -26,17 +26,16 @@ def _format_fixed(number: float | None, digit_count: int = 4) -> str:
     return "–" if number is None else f"{number:.{digit_count}f}".replace("-", "−")
 
 
-def _select_largest_deviations(scores: AnalogyScores, label: str) -> list[dict[str, Any]]:
-    """No word pair is selected twice, since one outlier would otherwise fill the list."""
-    answers, question_words = scores.answers[label], scores.question_words
-    selected_questions: list[dict[str, Any]] = []
-    selected_pairs: set[tuple[str, str]] = set()
-    for index in np.argsort(-np.abs(answers.deviations), kind="stable").tolist():
-        a, b, c, d = words = question_words[index]
+def _select_largest_deviations(scores: AnalogyScores, label: str) -> dict[int, list[str]]:
+    """The words of each selected question, by its index. No word pair repeats, or one outlier would fill the list."""
+    items = scores.evaluated_items
+    selected_questions: dict[int, list[str]] = {}
+    selected_pairs: set[tuple[int, int]] = set()
+    for index in np.argsort(-np.abs(scores.answers[label].deviations), kind="stable").tolist():
+        a, b, c, d = items[index]
         if selected_pairs.isdisjoint([(a, b), (c, d)]):
             selected_pairs.update([(a, b), (c, d)])
-            result = {"answer": answers.words[0][index], "is_correct": answers.is_correct[index, 0]}
-            selected_questions.append({"words": words, "deviation": answers.deviations[index], **result})
+            selected_questions[index] = [scores.dataset.words[word_index] for word_index in items[index]]
         if len(selected_questions) == LARGEST_DEVIATION_COUNT:
             break
     return selected_questions
@@ -54,20 +53,13 @@ def _load_template(name: str) -> jinja2.Template:
         "count": "{:,}".format,
         "percent": lambda fraction: "–" if fraction is None else f"{fraction:.1%}",
         "fixed": _format_fixed,
-        "interval": findings.format_interval,
         "svg_uri": _encode_svg,
     }
-    environment.globals |= {
-        "analogy_findings": findings.analogy_findings,
-        "describe_pair_scores": findings.describe_pair_scores,
-        "describe_sequence_scores": findings.describe_sequence_scores,
-        "combinations": combinations,
-        "select_largest_deviations": _select_largest_deviations,
-    }
-    return environment.get_template(name)
+    functions = {"combinations": combinations, "select_largest_deviations": _select_largest_deviations}
+    return environment.get_template(name, globals={"findings": findings, **functions})
 
 
-def _name_figure(name: str, dataset_number: int) -> str:
+def _get_figure_stem(name: str, dataset_number: int) -> str:
     return f"figures/{name}-{dataset_number}" if dataset_number > 1 else f"figures/{name}"
 
 
@@ -82,18 +74,17 @@ def _render_score_charts(
     return [(chart, template.render(chart=chart).encode()) for chart in build_score_charts(histories, labels)]
 
 
+def _render_page(models: Mapping[str, Vectors], **sections: Any) -> bytes:
+    """report.html, with the template variables `sections`. The sections that are not passed are omitted."""
+    variables: dict[str, Any] = {"analogies": [], "pairs": [], "loss": None} | sections
+    differences = list_setting_differences(models)
+    return _load_template("report.html").render(variables, models=models, setting_differences=differences).encode()
+
+
 def render_run_report(label: str, vectors: Vectors, scores: SequenceScores | None, history: TrainingHistory) -> bytes:
     """A run's own page. It needs no Matplotlib, whose import takes as long as training on a small log."""
-    page = _load_template("report.html").render(
-        models={label: vectors},
-        setting_differences={},
-        analogies=[],
-        pairs=[],
-        sequences=[(scores, None)] if scores else [],
-        loss=None,
-        score_charts=_render_score_charts({label: history}, [label]),
-    )
-    return page.encode()
+    score_charts = _render_score_charts({label: history}, [label])
+    return _render_page({label: vectors}, sequences=[(scores, None)] if scores else [], score_charts=score_charts)
 
 
 def render_report(
@@ -107,7 +98,7 @@ def render_report(
     files: dict[str, bytes] = {}
 
     def embed_figure(name: str, figure: Figure, dataset_number: int = 1) -> str:
-        stem = _name_figure(name, dataset_number)
+        stem = _get_figure_stem(name, dataset_number)
         for file_format in ("png", "svg"):
             files[f"{stem}.{file_format}"] = figures.encode(figure, file_format)
         return _encode_svg(files[f"{stem}.svg"])
@@ -127,10 +118,9 @@ def render_report(
     losses = {label: history.losses for label, history in histories.items() if history.losses}
     score_charts = _render_score_charts(histories, models)
     for number, (_, content) in enumerate(score_charts, 1):
-        files[f"{_name_figure('scores-by-epoch', number)}.svg"] = content
-    page = _load_template("report.html").render(
-        models=models,
-        setting_differences=list_setting_differences(models),
+        files[f"{_get_figure_stem('scores-by-epoch', number)}.svg"] = content
+    page = _render_page(
+        models,
         score_charts=score_charts,
         analogies=[(scores, embed_analogy_figures(scores, number)) for number, scores in enumerate(analogy_scores, 1)],
         pairs=pair_scores,
@@ -140,4 +130,4 @@ def render_report(
         ],
         loss=embed_figure("loss-by-epoch", figures.loss_by_epoch(losses, models)) if losses else None,
     )
-    return {"report.html": page.encode(), **files}
+    return {"report.html": page, **files}

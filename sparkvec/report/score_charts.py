@@ -5,6 +5,7 @@ A training run writes them into its own report, and importing Matplotlib takes a
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from sparkvec.report.history import TrainingHistory
@@ -61,17 +62,20 @@ def _group_points(entries: Sequence[Json], dataset: str, metric: str) -> list[li
 
 def build_score_charts(histories: Mapping[str, TrainingHistory], labels: Iterable[str]) -> list[ScoreChart]:
     """A chart for each data set that has a score in `histories`. `labels` sets the order of the colours."""
-    colors, entries = assign_colors(labels), [entry for history in histories.values() for entry in history.scores]
-    charts = []
-    for dataset, metric in dict.fromkeys(
+    colors = assign_colors(labels)
+    entries = [entry for history in histories.values() for entry in history.scores]
+    chart_keys = dict.fromkeys(
         (entry["dataset"], metric) for entry in entries for metric in PLOTTED_METRICS if entry.get(metric) is not None
-    ):
+    )
+    charts = []
+    for dataset, metric in chart_keys:
         series = [
             Series(format_label(label), colors[label], lines)
             for label, history in histories.items()
             if (lines := _group_points(history.scores, dataset, metric))
         ]
-        epochs, scores = zip(*(point for *_, lines in series for line in lines for point in line), strict=True)
-        axes = Axis.from_range(0, max(epochs), 1), Axis.from_range(min(0, *scores), max(0, *scores), 0.001)
-        charts.append(ScoreChart(dataset, metric, series, *axes))
+        epochs, scores = zip(*chain.from_iterable(_group_points(entries, dataset, metric)), strict=True)
+        epoch_axis = Axis.from_range(0, max(epochs), min_step=1)
+        score_axis = Axis.from_range(min(0, *scores), max(0, *scores), min_step=0.001)
+        charts.append(ScoreChart(dataset, metric, series, epoch_axis, score_axis))
     return charts

@@ -10,6 +10,7 @@ lazy from sparkvec.models.registry import TRAINERS
 
 def _get_applicable_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A run's settings, with those that its version lacked, and without those that its model ignores."""
+    # Only a training run has `min_count`. A hybrid or a vector file keeps the settings that it has.
     if not (trainer_class := TRAINERS.get(settings.get("model", ""))) or "min_count" not in settings:
         return dict(settings)
     values = {name: get_implied_value(name) for name in Settings.model_fields} | {"preset": "text"} | dict(settings)
@@ -22,7 +23,9 @@ def _format_value(value: Any) -> str:
         return ", ".join(map(str, value))
     if isinstance(value, bool):
         return str(value).lower()
-    return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:g}"
+    return "unset" if value is None else str(value)
 
 
 def list_setting_differences(models: Mapping[str, Vectors]) -> dict[str, list[str | None]]:
@@ -41,7 +44,8 @@ def list_setting_differences(models: Mapping[str, Vectors]) -> dict[str, list[st
         if field := Settings.model_fields.get(name):
             distinct_values.discard(None)
             is_ignored = any("min_count" in settings and name not in settings for settings in model_settings)
-            distinct_values |= {_format_value(field.default)} if is_ignored and field.default is not None else set()
+            if is_ignored and field.default is not None:
+                distinct_values.add(_format_value(field.default))
         if len(distinct_values) > 1:
             differences[name] = values
     return differences
