@@ -13,8 +13,26 @@ import click
 
 from sparkvec.backends.spark.session import start_cluster_mode_session
 from sparkvec.errors import SparkvecError
-lazy from sparkvec.cli._foreign_flags import describe_foreign_flags
+lazy from sparkvec.config.foreign_names import describe_foreign_name
 lazy from sparkvec.storage.uris import redact_secrets
+
+
+def _describe_foreign_flags(command: click.Command, arguments: Sequence[str]) -> str | None:
+    """What to use instead of each of `arguments` that is a flag of another word2vec program; None if none is."""
+    flags_by_name = {
+        parameter.name: parameter.opts[0] if isinstance(parameter, click.Option) else parameter.human_readable_name
+        for parameter in command.params
+    }
+    if "corpus" not in flags_by_name:
+        return None
+    messages = []
+    for flag in (argument.partition("=")[0] for argument in arguments if argument.startswith("-")):
+        name = flag.lstrip("-").replace("-", "_")
+        if description := describe_foreign_name(name, flags_by_name.get):
+            messages.append(f"{flag} {description}.")
+        elif flags_by_name.get(name) == f"-{flag}":
+            messages.append(f"{flag} needs two dashes: -{flag}.")
+    return "\n".join(messages) or None
 
 
 class Commands(click.Group):
@@ -40,7 +58,7 @@ class Commands(click.Group):
         except BrokenPipeError:
             raise
         except click.NoSuchOption as error:
-            if error.ctx and (message := describe_foreign_flags(error.ctx.command, arguments)):
+            if error.ctx and (message := _describe_foreign_flags(error.ctx.command, arguments)):
                 raise click.UsageError(message, error.ctx) from None
             raise
         except (SparkvecError, OSError) as error:

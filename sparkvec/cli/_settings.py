@@ -25,23 +25,25 @@ def _convert_repeated_values(context: click.Context, parameter: click.Parameter,
 def _build_option(name: str, schema: dict[str, Any], definitions: dict[str, Any]) -> click.Option:
     type_schema = schema.get("anyOf", [schema])[0]
     type_schema = definitions.get(type_schema.get("$ref", "").rpartition("/")[2], type_schema)
-    flag, default = name.replace("_", "-"), schema["default"]
+    flag = name.replace("_", "-")
     if type_schema["type"] == "boolean":
         return click.Option([f"--{flag}/--no-{flag}"], default=None, help=schema["description"])
-    help_text = schema["description"] + ("" if default is None else f"  [default: {default}]")
+    help_text = schema["description"]
+    if schema["default"] is not None:
+        help_text += f"  [default: {schema['default']}]"
     if type_schema["type"] == "array":
         return click.Option([f"--{flag}"], multiple=True, callback=_convert_repeated_values, help=help_text)
     value_type = click.Choice(type_schema["enum"]) if "enum" in type_schema else _PARAMETER_TYPES[type_schema["type"]]
     return click.Option([f"--{flag}"], type=value_type, default=None, help=help_text)
 
 
-def repeated_file_option(flag: str, description: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def create_repeated_file_option(flag: str, description: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """An option whose value is a list of files, or None if it is omitted."""
     help_text = f"{description} May be repeated."
     return click.option(flag, multiple=True, metavar="FILE", callback=_convert_repeated_values, help=help_text)
 
 
-def corpus_command(names: Iterable[str]) -> Callable[[Callable[..., None]], click.Command]:
+def create_corpus_command(names: Iterable[str]) -> Callable[[Callable[..., None]], click.Command]:
     """Create a command with the settings `names` as flags. Its function gets None for each omitted option."""
     schema = Settings.model_json_schema()
     parameters = [

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from sparkvec import synthetic_corpus
-from sparkvec.cli.run import print_result
+from sparkvec.cli._printing import print_evaluation
 from sparkvec.pipeline.experiment import run_experiment
 from sparkvec.vectors import load
 
@@ -16,21 +16,14 @@ from sparkvec.vectors import load
 def command(out: Path, master: str) -> None:
     """Train each model on a synthetic corpus with planted analogies, and report on them."""
     corpus, questions = synthetic_corpus.write_dataset(out)
-    result = run_experiment(
-        {
-            "corpus": corpus,
-            "out": out,
-            "master": master,
-            "overwrite": True,
-            "dim": 32,
-            "models": {"skipgram": {}, "cbow": {"model": "cbow"}, "glove": {"model": "glove", "epochs": 50}},
-            "hybrids": {"hybrid": {"models": ["skipgram", "glove"]}},
-            "evaluate": {"analogies": str(questions)},
-        }
-    )
+    models = {"skipgram": {}, "cbow": {"model": "cbow"}, "glove": {"model": "glove", "epochs": 50}}
+    hybrids = {"hybrid": {"models": ["skipgram", "glove"]}}
+    options = {"corpus": corpus, "out": out, "master": master, "overwrite": True, "dim": 32}
+    result = run_experiment(options | {"models": models, "hybrids": hybrids, "evaluate": {"analogies": str(questions)}})
     vectors = load(result.models["skipgram"])
     for word in ("fox_young", "owl_wild"):
-        click.echo(f"Neighbours of {word}: " + ", ".join(f"{w} {s:.2f}" for w, s in vectors.most_similar(word, topn=5)))
+        neighbors = ", ".join(f"{neighbor} {cosine:.2f}" for neighbor, cosine in vectors.most_similar(word, topn=5))
+        click.echo(f"Neighbours of {word}: {neighbors}")
     [(answer, _)] = vectors.analogy("fox_young", "fox_old", "owl_young", topn=1)
     click.echo(f"fox_young : fox_old = owl_young : {answer}")
-    print_result(result)
+    print_evaluation(result.summary, result.report)

@@ -5,35 +5,9 @@ from typing import Any
 import click
 
 from sparkvec.storage.paths import StoragePath
+lazy from sparkvec.cli._printing import print_evaluation
 lazy from sparkvec.evaluation.runner import evaluate
-lazy from sparkvec.evaluation.summary import list_caveats
 lazy from sparkvec.pipeline.checkpoint import load_labelled_checkpoints
-
-
-def _describe_sequence_result(entry: dict[str, Any]) -> str:
-    result = f"hit rate at {entry['k']} {entry['hit_rate']:.4f}"
-    if (interval := entry["intervals"]["hit_rate"])["low"] is not None:
-        result += f" [{interval['low']:.4f}, {interval['high']:.4f}]"
-    return result + (
-        f", NDCG {entry['ndcg']:.4f}, MRR {entry['mrr']:.4f}; popularity's hit rate {entry['popularity_hit_rate']:.4f}"
-    )
-
-
-def describe_entry(entry: dict[str, Any]) -> str:
-    """One line for an entry of summary.json."""
-    if "hit_rate" in entry:
-        result = _describe_sequence_result(entry)
-    elif entry.get("accuracy") is not None:
-        result = (
-            f"accuracy {entry['accuracy']:.1%}, deviation {entry['deviation']:.4f}, "
-            f"shuffled {entry['shuffled_deviation']:.4f}"
-        )
-    elif entry.get("spearman") is not None:
-        result = f"Spearman {entry['spearman']:.3f}"
-    else:
-        result = "no score"
-    counts = f"{entry['asked']:,} asked, {entry['skipped']:,} skipped"
-    return f"{entry['model']} on {entry['dataset']}: {result} ({'; '.join([counts, *list_caveats(entry)])})"
 
 
 @click.command()
@@ -65,7 +39,5 @@ def command(checkpoint: bool, **options: Any) -> None:
     summary = evaluate(**options)
     if options["out"] is None:
         click.echo(repr(summary))
-        return
-    for entry in summary:
-        click.echo(describe_entry(entry))
-    click.echo(f"Report: {StoragePath.from_uri(options['out']) / 'report.html'}")
+    else:
+        print_evaluation(summary, StoragePath.from_uri(options["out"]) / "report.html")

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 lazy from sparkvec.batch_search.neighbors import neighbors
-lazy from sparkvec.cli._tables import print_search_result
+lazy from sparkvec.cli._printing import print_search_result
 
 
 @click.command()

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-lazy from sparkvec.batch_search import recommendations as batch_recommendation
-lazy from sparkvec.cli._tables import print_search_result
+lazy from sparkvec.batch_search.recommendations import recommend
+lazy from sparkvec.cli._printing import print_search_result
 lazy from sparkvec.evaluation.datasets.delimited_text import read_lines
 lazy from sparkvec.storage.paths import StoragePath
 lazy from sparkvec.vectors import load
@@ -56,8 +56,8 @@ def command(
         if exclude:
             excluded_rows = set(map(vectors.find, exclude))
             candidate_items = [item for item in candidate_items or vectors if vectors.find(item) not in excluded_rows]
-        options: dict[str, Any] = batch_options | {"candidates": candidate_items, "include_seen": include_seen}
-        print_search_result(batch_recommendation.recommend(vectors, k=k, **options))
+        result = recommend(vectors, k=k, candidates=candidate_items, include_seen=include_seen, **batch_options)
+        print_search_result(result)
         return
     if unknown_items := [item for item in items if item not in vectors]:
         consequence = " The result ignores the history." if len(unknown_items) == len(items) else ""

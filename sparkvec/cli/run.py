@@ -4,17 +4,10 @@ from typing import Any
 
 import click
 
+from sparkvec.cli._printing import print_evaluation
 from sparkvec.cli._settings import MASTER_HELP
-from sparkvec.cli.evaluate import describe_entry
 from sparkvec.config import read_toml
-from sparkvec.pipeline.experiment import ExperimentResult, run_experiment
-
-
-def print_result(result: ExperimentResult) -> None:
-    for entry in result.summary:
-        click.echo(describe_entry(entry))
-    if result.report:
-        click.echo(f"Report: {result.report}")
+from sparkvec.pipeline.experiment import run_experiment
 
 
 @click.command()
@@ -29,4 +22,5 @@ def command(conf: str, analogies: tuple[str, ...], **options: Any) -> None:
     settings = read_toml(conf) | {name: value for name, value in options.items() if value}
     if analogies:
         settings["evaluate"] = settings.get("evaluate", {}) | {"analogies": list(analogies)}
-    print_result(run_experiment(settings))
+    result = run_experiment(settings)
+    print_evaluation(result.summary, result.report)

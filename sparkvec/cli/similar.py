@@ -3,7 +3,7 @@
 import click
 
 lazy from sparkvec.pipeline.checkpoint import load_labelled_checkpoints
-lazy from sparkvec.vectors import load
+lazy from sparkvec.vectors import ModelSource, load
 
 
 @click.command()
@@ -24,6 +24,8 @@ def command(
     \b
     sparkvec similar MODEL king woman --minus man
     """
-    [source] = load_labelled_checkpoints([model], top).values() if checkpoint else [model]
+    source: ModelSource = model
+    if checkpoint:
+        [source] = load_labelled_checkpoints([model], top).values()
     for word, cosine in load(source, top, encoding=encoding).most_similar(words, minus, k):
         click.echo(f"{word}\t{cosine:.4f}")
