@@ -23,8 +23,10 @@ class SyntheticDataset(NamedTuple):
 
 def generate_sentences(sentence_count: int = 40_000, seed: int = 0) -> list[list[str]]:
     rng = np.random.default_rng(seed)
-    animal_ids, trait_ids = (rng.integers(len(names), size=sentence_count) for names in (ANIMALS, TRAITS))
+    animal_ids = rng.integers(len(ANIMALS), size=sentence_count)
+    trait_ids = rng.integers(len(TRAITS), size=sentence_count)
     columns = [np.array([[f"{animal}_{trait}" for trait in TRAITS] for animal in ANIMALS])[animal_ids, trait_ids]]
+    # Each feature has two context words in a sentence.
     for names, true_ids in ((ANIMALS, animal_ids), (TRAITS, trait_ids)) * 2:
         is_noise = rng.random(sentence_count) < NOISE_PROBABILITY
         feature_ids = np.where(is_noise, rng.integers(len(names), size=sentence_count), true_ids)

@@ -1,13 +1,26 @@
-"""The settings for reading a corpus."""
+"""The settings for reading a corpus, and the field types that all settings use."""
 
 import codecs
 from collections.abc import Sequence
-from typing import Any, Literal, Self, TypedDict
+from typing import Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from sparkvec.config.fields import FiniteFloat, Integer, declare_setting
 from sparkvec.storage.paths import PathLike
+
+
+def declare_setting(default: Any, description: str, **constraints: Any) -> Any:
+    return Field(default, description=description, **constraints)
+
+
+def _reject_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+type Integer = Annotated[int, BeforeValidator(_reject_bool)]
+type FiniteFloat = Annotated[float, BeforeValidator(_reject_bool), Field(allow_inf_nan=False)]
 
 
 class CorpusSettings(BaseModel):
@@ -86,18 +99,16 @@ class CorpusSettings(BaseModel):
     def _normalize_delimiter(cls, delimiter: str | None) -> str | None:
         if delimiter is not None and (not delimiter or set(delimiter) & set('"\r\n\0')):
             raise ValueError("should be one or more characters other than a quote or a line ending")
-        return "\t" if delimiter == "tab" else delimiter and delimiter.replace("\\t", "\t")
+        if delimiter == "tab":
+            return "\t"
+        return delimiter and delimiter.replace("\\t", "\t")
 
     @model_validator(mode="after")
-    def _validate_event_settings(self) -> Self:
+    def _validate_corpus_combinations(self) -> Self:
         if (self.group_by and not self.column) or (self.order_by and not self.group_by):
             raise ValueError("events need both column and group_by, and usually order_by")
         if not self.order_by and (self.session_gap is not None or self.time_format):
             raise ValueError("session_gap and time_format need order_by")
-        return self
-
-    @model_validator(mode="after")
-    def _validate_sequence_settings(self) -> Self:
         if self.input_format == "counts" and (self.phrases or self.holdout):
             raise ValueError("phrases and holdout need sequences, not input_format counts")
         if self.phrases and self.holdout:

@@ -21,15 +21,15 @@ def read_foreign_names() -> frozendict[str, ForeignName]:
     )
 
 
-def describe_foreign_name(name: str, spell_setting: Callable[[str], str | None] = str) -> str | None:
+def describe_foreign_name(name: str, get_interface_name: Callable[[str], str | None] = str) -> str | None:
     """What to use instead of `name`, as the rest of a sentence about it; None if no other program has it.
 
-    `spell_setting` gives a setting's name in the caller's interface, or None if that lacks the setting.
+    `get_interface_name` gives a setting's name in the caller's interface, or None if that lacks the setting.
     """
     if name not in (foreign_names := read_foreign_names()):
         return None
     origin, setting, note = foreign_names[name]
-    if setting and not (setting := spell_setting(setting)):
+    if setting and not (setting := get_interface_name(setting)):
         return f"is from {origin}, and has no equivalent here"
-    remedy = f"; use {setting}" if setting else ", and has no equivalent"
-    return f"is from {origin}{remedy}" + (f" ({note})" if note else "")
+    advice = f"; use {setting}" if setting else ", and has no equivalent"
+    return f"is from {origin}{advice}" + (f" ({note})" if note else "")

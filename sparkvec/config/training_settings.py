@@ -6,8 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from sparkvec.config.corpus_settings import CorpusOptions, CorpusSettings
-from sparkvec.config.fields import FiniteFloat, Integer, declare_setting
+from sparkvec.config.corpus_settings import CorpusOptions, CorpusSettings, FiniteFloat, Integer, declare_setting
 from sparkvec.storage.paths import PathLike
 from sparkvec.storage.uris import redact_secrets
 
@@ -109,13 +108,9 @@ class Settings(CorpusSettings):
         return value
 
     @model_validator(mode="after")
-    def _validate_warm_start(self) -> Self:
+    def _validate_training_combinations(self) -> Self:
         if self.freeze and not self.init:
             raise ValueError("freeze needs init")
-        return self
-
-    @model_validator(mode="after")
-    def _validate_ngram_lengths(self) -> Self:
         if self.min_ngram > self.max_ngram:
             raise ValueError(f"min_ngram = {self.min_ngram} exceeds max_ngram = {self.max_ngram}")
         return self
@@ -128,8 +123,10 @@ class Settings(CorpusSettings):
     @property
     def max_memory_bytes(self) -> int | None:
         """`max_memory`, whose units are powers of 1,024, as in Spark's settings."""
-        match = _BYTE_SIZE_PATTERN.fullmatch(self.max_memory or "")
-        return int(float(match[1]) * 1024 ** " kmgt".index(match[2].lower())) if match else None
+        if not (match := _BYTE_SIZE_PATTERN.fullmatch(self.max_memory or "")):
+            return None
+        exponent = {"k": 10, "m": 20, "g": 30, "t": 40}[match[2].lower()]
+        return int(float(match[1]) * 2**exponent)
 
     def dump_redacted_settings(self) -> dict[str, Any]:
         """The settings as a manifest stores them."""

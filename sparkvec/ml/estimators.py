@@ -45,7 +45,8 @@ class _VectorsEstimator(Estimator[VectorsModel], VectorParams, DefaultParamsRead
     def _fit(self, dataset: DataFrame) -> VectorsModel:
         for name in filter(self.isSet, IGNORED_PARAM_REASONS):
             warnings.warn(f"sparkvec ignores {name}: {IGNORED_PARAM_REASONS[name]}.", stacklevel=3)
-        settings, directory = self._get_explicit_settings(), allocate_work_directory(dataset.sparkSession)
+        settings = self._get_explicit_settings()
+        directory = allocate_work_directory(dataset.sparkSession)
         try:
             with BackendSelector(dataset.sparkSession) as backends:
                 request = Request.from_options(corpus=dataset, out=directory, column=self.getInputCol(), **settings)
@@ -54,7 +55,7 @@ class _VectorsEstimator(Estimator[VectorsModel], VectorParams, DefaultParamsRead
         except BaseException:
             directory.delete()
             raise
-        return self._copyValues(self._model_class(vectors)._set_uid(self.uid)).setParams()
+        return self._copyValues(self._model_class(vectors)._resetUid(self.uid)).setParams()
 
 
 @document_params

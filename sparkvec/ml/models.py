@@ -76,7 +76,8 @@ class VectorsModel(Model, VectorParams, MLReadable[Any], MLWritable):
         iter_batches: Callable[[StagedModel, Iterator[slice]], Iterator[pa.RecordBatch]],
         schema: str,
     ) -> DataFrame:
-        staged_model, row_batches = self._stage_model(spark), transform_tasks.list_row_batches(matrix)
+        staged_model = self._stage_model(spark)
+        row_batches = transform_tasks.list_row_batches(matrix)
 
         def read_rows(indices: Any) -> Iterator[pa.RecordBatch]:
             return iter_batches(staged_model, map(row_batches.__getitem__, read_task_indices(indices)))
@@ -90,8 +91,8 @@ class VectorsModel(Model, VectorParams, MLReadable[Any], MLWritable):
 
     def _create_subword_rows(self, spark: SparkSession) -> DataFrame:
         assert self.vectors.subwords
-        matrix, schema = self.vectors.subwords.row_source, "bucket int, vector array<float>"
-        return self._create_rows(spark, matrix, transform_tasks.iter_subword_batches, schema)
+        schema = "bucket int, vector array<float>"
+        return self._create_rows(spark, self.vectors.subwords.row_source, transform_tasks.iter_subword_batches, schema)
 
     def getVectors(self) -> DataFrame:
         """The vocabulary, with the columns `word` and `vector`."""
@@ -125,12 +126,15 @@ class VectorsModel(Model, VectorParams, MLReadable[Any], MLWritable):
         column = get_column(dataset, input_name)
         data_type = dataset.select(column).schema[0].dataType
         if self.vectors.settings.get("group_by") and not isinstance(data_type, ArrayType):
-            column, data_type = functions.array(column), ArrayType(data_type)
+            column = functions.array(column)
+            data_type = ArrayType(data_type)
         element_type = data_type.elementType if isinstance(data_type, ArrayType) else None
         if self._key_type == "long":
-            is_valid, expected = isinstance(element_type, IntegralType), "arrays of integers"
+            is_valid = isinstance(element_type, IntegralType)
+            expected = "arrays of integers"
         else:
-            is_valid, expected = isinstance(element_type or data_type, StringType), "text, or arrays of strings"
+            is_valid = isinstance(element_type or data_type, StringType)
+            expected = "text, or arrays of strings"
         if not is_valid:
             raise SparkvecError(
                 f"Column {input_name!r} is {data_type.simpleString()}, but this model takes {expected}."

@@ -18,8 +18,7 @@ from sparkvec.models.registry import TRAINERS, resolve_settings
 _MLLIB_NAMES = frozendict(dim="vectorSize", window="windowSize", epochs="maxIter", rate="stepSize")
 # A DataFrame has no file format, and `fit` keeps no run directory.
 _FILE_SETTING_NAMES = frozenset({"input_format", "column", "delimiter", "header", "encoding", "encoding_errors"})
-_RUN_DIRECTORY_SETTING_NAMES = frozenset({"keep_output", "holdout"})
-NON_PARAM_SETTING_NAMES = _FILE_SETTING_NAMES | _RUN_DIRECTORY_SETTING_NAMES
+NON_PARAM_SETTING_NAMES = _FILE_SETTING_NAMES | {"keep_output", "holdout"}
 IGNORED_PARAM_REASONS = frozendict(
     numPartitions="replicas are planned from the cluster, or set with `replicas`",
     maxSentenceLength="sequences are never truncated",
@@ -87,9 +86,6 @@ class VectorParams(HasInputCol, HasOutputCol):
             settings["seed"] %= 2**64  # MLlib's seeds may be negative
         return {"model": self._default_model} | {name: value for name, value in settings.items() if value is not None}
 
-    def _set_uid(self, uid: str) -> Self:
-        return self._resetUid(uid)
-
     def _suggest_param(self, name: str) -> str:
         param_names = {setting: param for param, setting in self._setting_names.items()}
         param_names |= dict.fromkeys(["corpus", "column"], "inputCol")
@@ -120,7 +116,8 @@ class VectorParams(HasInputCol, HasOutputCol):
 
 def document_params[E: type[VectorParams]](estimator_class: E) -> E:
     """List every param in the signature that notebooks complete from, and in the docstring's Args."""
-    option_types, estimator = get_type_hints(TrainingOptions), estimator_class()
+    option_types = get_type_hints(TrainingOptions)
+    estimator = estimator_class()
     param_types: dict[str, Any] = {"inputCol": str | None, "outputCol": str | None}
     param_types |= {param: option_types.get(name, Any) for param, name in estimator._setting_names.items()}
     param_types |= dict.fromkeys(IGNORED_PARAM_REASONS, int | None)

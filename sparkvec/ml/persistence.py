@@ -45,7 +45,8 @@ class ParamsWriter(DefaultParamsWriter):
 class ModelWriter(ParamsWriter):
     @override
     def saveImpl(self, path: str) -> None:
-        model, spark = self.instance, self.sparkSession
+        model = self.instance
+        spark = self.sparkSession
         metadata = {"settings": model.vectors.settings}
         model._create_vector_rows(spark).write.parquet(f"{path}/data")
         if subwords := model.vectors.subwords:
@@ -71,26 +72,27 @@ class ModelReader(DefaultParamsReader[Any]):
         return self.sparkSession.read.parquet(path).toArrow()
 
     def _read_vectors(self, path: str, metadata: Json) -> Vectors:
-        table, counts, subwords = self._read_table(f"{path}/data"), None, None
-        if "id" in table.column_names:
+        table = self._read_table(f"{path}/data")
+        counts = subwords = phrases = output_vectors = None
+        if "id" in table.column_names:  # MLlib saves neither ids nor counts
             table = table.sort_by("id")
             counts = None if table["count"].null_count else to_numpy(table["count"])
+        keys = table["word"].combine_chunks()
         dim = len(table["vector"][0])
         if ngram_settings := metadata.get("subwords"):
             rows = self._read_table(f"{path}/subword_vectors").sort_by("bucket")
             subwords = SubwordTable(to_numpy(rows["bucket"]), _to_matrix(rows, dim), **ngram_settings)
-        keys = table["word"].combine_chunks()
-        output_vectors, phrases = None, self._read_table(f"{path}/phrases") if "phrase_count" in metadata else None
+        if "phrase_count" in metadata:
+            phrases = self._read_table(f"{path}/phrases")
         if "output_settings" in metadata:
             output_matrix = _to_matrix(self._read_table(f"{path}/output_vectors").sort_by("id"), dim)
             output_vectors = Vectors(keys, output_matrix, counts, metadata["output_settings"])
-        return Vectors(
-            keys, _to_matrix(table, dim), counts, metadata.get("settings"), subwords, output_vectors, phrases
-        )
+        matrix = _to_matrix(table, dim)
+        return Vectors(keys, matrix, counts, metadata.get("settings"), subwords, output_vectors, phrases)
 
     @override
     def load(self, path: str) -> Any:
         metadata = self.loadMetadata(path, self.sparkSession)
-        model = self.cls(self._read_vectors(path, metadata))._set_uid(metadata["uid"])  # type: ignore[call-arg, attr-defined]
+        model = self.cls(self._read_vectors(path, metadata))._resetUid(metadata["uid"])  # type: ignore[call-arg, attr-defined]
         self.getAndSetParams(model, metadata)
         return model

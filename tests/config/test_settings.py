@@ -55,6 +55,6 @@ def test_read_toml_rejects_unreadable_file(tmp_path, content, message):
 @pytest.mark.parametrize("model", ["skipgram", "cbow", "glove"])
 def test_example_configs_are_valid(model):
     assert (
-        Request.from_options(config=Path(__file__).parents[1] / "conf" / f"{model}.toml").explicit_settings["model"]
+        Request.from_options(config=Path(__file__).parents[2] / "conf" / f"{model}.toml").explicit_settings["model"]
         == model
     )
