@@ -18,7 +18,7 @@ if [ ! -d "$directory/site-packages/numba" ]; then
 fi
 if [ $# -eq 0 ]; then
   # A test that starts a process cannot run here, since the host's kernel does not execute aarch64 programs.
-  set -- tests/numerics/test_{simd,key_index}.py tests/models/*/test_*.py tests/ml/test_transform_tasks.py -k "not generic_cpu"
+  set -- tests/numerics/test_{simd,key_index}.py tests/models/{glove,word2vec} tests/vectors/test_transform_tasks.py -k "not generic_cpu"
 fi
 # Under emulation LLVM reads the host's /proc/cpuinfo, so the target is named: the core of AWS Graviton2.
 export NUMBA_CPU_NAME=neoverse-n1 NUMBA_CPU_FEATURES=+neon,+fp-armv8,+lse

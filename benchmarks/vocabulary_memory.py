@@ -2,7 +2,7 @@
 
     python benchmarks/vocabulary_memory.py [WORDS]
 
-corpus/vocabulary_limit.py relies on the result. This needs Linux, to reset the high-water mark between the steps.
+`check_vocabulary_size` relies on the result. This needs Linux, to reset the high-water mark between the steps.
 """
 
 import re

@@ -8,7 +8,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from sparkvec.corpus.encoding import SHARD_ARRAY_NAMES
 from sparkvec.numerics.layout import TOKENS_PER_BLOCK, Int32Array
 from sparkvec.storage.array_file import ArrayFileReader
 from sparkvec.storage.paths import StoragePath
@@ -56,7 +55,7 @@ class EncodedCorpus:
             offset += block_count
 
         def read_shard(shard_index: int) -> None:
-            with ArrayFileReader(self.files[shard_index], SHARD_ARRAY_NAMES) as reader:
+            with ArrayFileReader(self.files[shard_index]) as reader:
                 for rows, destination in reads_by_shard[shard_index]:
                     reader.read_array("blocks", rows, destination)
 

@@ -14,12 +14,11 @@ from sparkvec.corpus.accounting import TokenizedPartition
 from sparkvec.corpus.vocabulary.file import read_vocabulary
 from sparkvec.numerics.arrow_conversion import to_numpy, to_scalar
 from sparkvec.numerics.layout import END_OF_SEQUENCE_ID, PADDING_ID, TOKENS_PER_BLOCK, Int32Array, Int64Array
-from sparkvec.storage.array_file import read_arrays, write_arrays
+from sparkvec.storage.array_file import ArrayFileReader, read_arrays, write_arrays
 from sparkvec.storage.paths import StoragePath
 from sparkvec.storage.table_file import read_table
 
 MAX_UNSPLIT_SEQUENCE_LENGTH = 512  # a sequence of up to this many tokens is never split between blocks
-SHARD_ARRAY_NAMES = ("blocks",)
 _MIN_LOOKUP_WORD_COUNT = 1_000_000
 
 
@@ -56,7 +55,8 @@ def split_into_blocks(token_ids: Int32Array) -> Int32Array:
 
 def read_token_ids(shard: Shard) -> Int32Array:
     """A shard's ids and sequence ends, in corpus order."""
-    blocks = read_arrays(shard.file, SHARD_ARRAY_NAMES)["blocks"]
+    with ArrayFileReader(shard.file) as reader:
+        blocks = reader.read_array("blocks")
     token_ids: Int32Array = blocks[np.argsort(_compute_block_permutation(len(blocks)))]
     return np.asarray(token_ids[token_ids != PADDING_ID])
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sparkvec.corpus.dictionary_encoding import encode_tokens, is_kernel_input
-from sparkvec.numerics.arrow_conversion import to_arrow, to_keys, to_numpy, to_scalar
+from sparkvec.numerics.arrow_conversion import to_arrow, to_numpy, to_scalar
 from sparkvec.numerics.layout import END_OF_SEQUENCE_ID
 lazy from sparkvec.corpus.phrases.joining import apply_phrases
 lazy from sparkvec.numerics.key_index import encode_keys
@@ -104,11 +104,6 @@ class Tokenizer:
             return tokens
         # Only the distinct tokens pass through the slow string functions. Each becomes zero or more words.
         return _expand_tokens(tokens, _encode_lists(self._normalize_tokens(tokens.words)))
-
-    def normalize(self, word: str) -> str:
-        """The form of `word` in a model trained with these settings, if it stays a single token."""
-        words = self(pa.LargeListArray.from_arrays(to_arrow(np.arange(2)), to_keys([word]))).words
-        return str(words[0]) if len(words) == 1 else word
 
     def _normalize_tokens(self, tokens: pa.Array) -> pa.Array:
         if self.tokenizer == "words":

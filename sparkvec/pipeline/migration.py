@@ -1,18 +1,23 @@
 """Recognizing the inputs of a format 1 run, whose fingerprints cannot be converted with the rest of its manifest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparkvec.backends.selection import BackendSelector
 from sparkvec.corpus.sources.arguments import CorpusSource, ScannedSource
 from sparkvec.corpus.sources.files import FileSource
-from sparkvec.corpus.sources.fingerprint import compute_format_1_fingerprint
-from sparkvec.corpus.sources.listing import list_input_files
+from sparkvec.corpus.sources.fingerprint import hash_value
+from sparkvec.corpus.sources.listing import FileEntry, list_input_files
 from sparkvec.corpus.vocabulary.building import look_up_counts
 from sparkvec.corpus.vocabulary.dictionaries import Dictionaries
 from sparkvec.corpus.vocabulary.file import read_vocabulary
 from sparkvec.numerics.arrow_conversion import to_numpy
 from sparkvec.run_directory.migration import FORMAT_1_FINGERPRINT_PREFIX
 from sparkvec.run_directory.reader import RunReader
+
+
+def _compute_format_1_fingerprint(files: Sequence[FileEntry]) -> str:
+    return hash_value([(path.name, info.size, info.mtime_ns) for path, info in files])
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,9 @@ class Format1Matcher:
         if digest == stored_fingerprint or replaces_vectors or isinstance(self.source, RunReader):
             return False
         if name == "init_fingerprint":
-            return digest == compute_format_1_fingerprint(list_input_files([str(self.init)]))
+            return digest == _compute_format_1_fingerprint(list_input_files([str(self.init)]))
         if isinstance(self.source, FileSource):
-            return digest == self.source.format_1_fingerprint
+            return digest == _compute_format_1_fingerprint(self.source.files)
         return self._has_stored_vocabulary(self.source)
 
     def _has_stored_vocabulary(self, source: ScannedSource) -> bool:

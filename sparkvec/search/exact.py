@@ -14,7 +14,7 @@ import numpy as np
 
 from sparkvec.backends.cancellation import raise_if_cancelled
 from sparkvec.numerics.layout import Float32Array, Int64Array
-from sparkvec.search.lazy_matrix import VALUES_PER_BLOCK, LazyMatrix, RowSource
+from sparkvec.search.lazy_matrix import VALUES_PER_CHUNK, LazyMatrix, RowSource
 from sparkvec.search.row_lists import RowLists, RowSets
 
 ROWS_PER_TILE = 16
@@ -125,7 +125,7 @@ def search_top_k(
         excluded_sets = RowSets(excluded_lists[batch])
         max_row_count = SCORES_PER_CHUNK // len(batch_keys)
         if isinstance(matrix, LazyMatrix):  # Its chunks are copies, so their size is bounded too.
-            max_row_count = min(max_row_count, max(1, VALUES_PER_BLOCK // matrix.shape[1]))
+            max_row_count = min(max_row_count, max(1, VALUES_PER_CHUNK // matrix.shape[1]))
         chunk_start = 0
         while chunk_start < len(matrix):
             raise_if_cancelled()

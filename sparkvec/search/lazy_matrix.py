@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from sparkvec.numerics.layout import Float32Array
 
-VALUES_PER_BLOCK = 1 << 20  # 4 MB
+VALUES_PER_CHUNK = 1 << 20  # 4 MB
 
 type RowSelection = slice | NDArray[np.integer]
 type RowSource = Float32Array | LazyMatrix
@@ -60,7 +60,7 @@ def derive_matrix(source: RowSource, compute_rows: Callable[[RowSelection], Floa
 
 def select_rows(source: RowSource, row_indices: range | NDArray[np.integer]) -> RowSource:
     """Like `source[row_indices]`, but lazy if `source` is lazy and the result is larger than a chunk."""
-    if isinstance(source, LazyMatrix) and len(row_indices) * source.shape[1] > VALUES_PER_BLOCK:
+    if isinstance(source, LazyMatrix) and len(row_indices) * source.shape[1] > VALUES_PER_CHUNK:
         indices = np.arange(row_indices.start, row_indices.stop) if isinstance(row_indices, range) else row_indices
         return _ComputedMatrix(len(indices), lambda rows: source[indices[rows]])
     return source[slice(row_indices.start, row_indices.stop) if isinstance(row_indices, range) else row_indices]
@@ -74,4 +74,4 @@ def partition_rows(matrix: RowSource, value_count: int) -> list[slice]:
 
 def iter_chunks(matrix: RowSource) -> Iterator[tuple[int, Float32Array]]:
     """Yield the index of each chunk's first row, and the chunk."""
-    return ((rows.start, matrix[rows]) for rows in partition_rows(matrix, VALUES_PER_BLOCK))
+    return ((rows.start, matrix[rows]) for rows in partition_rows(matrix, VALUES_PER_CHUNK))

@@ -1,7 +1,7 @@
 """A file of named NumPy arrays, any row range of which can be read alone. Tasks exchange all numeric data in these.
 
 The arrays are concatenated. A JSON footer follows, then its length in 8 bytes. The footer maps each name to the
-array's dtype, shape and offset. In format 1 it is a list, without names.
+array's dtype, shape and offset.
 """
 
 import json
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparkvec.errors import SparkvecError
+from sparkvec.storage.migration import name_format_1_arrays
 from sparkvec.storage.paths import StoragePath, generate_unique_path
 
 type NamedArrays = Mapping[str, NDArray[Any]] | Iterable[tuple[str, NDArray[Any]]]
@@ -46,8 +47,7 @@ def write_arrays(directory: StoragePath, arrays: NamedArrays) -> StoragePath:
 
 
 class ArrayFileReader:
-    def __init__(self, path: StoragePath, format_1_names: Sequence[str] | str = "{}") -> None:
-        """`format_1_names` names the arrays of a format 1 file by position: a sequence, or a format string."""
+    def __init__(self, path: StoragePath) -> None:
         self._path = path
         self._file = path.open_input_file()
         footer_end = self._file.size() - 8
@@ -60,9 +60,7 @@ class ArrayFileReader:
             self._file.close()
             raise self._build_corruption_error() from None
         if isinstance(index, list):
-            if isinstance(format_1_names, str):
-                format_1_names = [format_1_names.format(position) for position in range(len(index))]
-            index = dict(zip(format_1_names, index, strict=True))
+            index = name_format_1_arrays(index)
         self._index: dict[str, tuple[str, Sequence[int], int]] = index  # dtype, shape and offset
 
     def __enter__(self) -> Self:
@@ -109,6 +107,6 @@ class ArrayFileReader:
         return np.asarray(np.memmap(self._path.path, dtype, "r", offset, tuple(shape)))
 
 
-def read_arrays(path: StoragePath, format_1_names: Sequence[str] | str = "{}") -> dict[str, NDArray[Any]]:
-    with ArrayFileReader(path, format_1_names) as reader:
+def read_arrays(path: StoragePath) -> dict[str, NDArray[Any]]:
+    with ArrayFileReader(path) as reader:
         return {name: reader.read_array(name) for name in reader.names}

@@ -17,7 +17,7 @@ from sparkvec.numerics.arrow_conversion import to_arrow
 from sparkvec.numerics.layout import Float32Array, Float64Array, Int64Array
 from sparkvec.run_directory.manifest import assign_part_names
 from sparkvec.run_directory.reader import RunReader
-from sparkvec.search.lazy_matrix import VALUES_PER_BLOCK, LazyMatrix, RowSource, partition_rows
+from sparkvec.search.lazy_matrix import VALUES_PER_CHUNK, LazyMatrix, RowSource, partition_rows
 from sparkvec.storage.array_file import read_arrays, write_arrays
 from sparkvec.storage.paths import StoragePath
 from sparkvec.training.export_tasks import MAX_ABSOLUTE_WEIGHT
@@ -122,7 +122,7 @@ def route_rows(
     shard_starts = np.array([*(rows.start for rows in shards), len(source_rows)], np.int64)
     if not isinstance(matrix, LazyMatrix):  # only this process has it
         runner = replace(runner, backend=InProcessBackend())
-    source_batches = partition_rows(matrix, VALUES_PER_BLOCK)
+    source_batches = partition_rows(matrix, VALUES_PER_CHUNK)
     task = partial(sort_chunk, matrix, source_batches, destination_file, shard_starts, job_directory)
     batch_sizes = ((rows.stop - rows.start) * (4 * matrix.shape[1] + 12) for rows in source_batches)
     return RoutedRows(runner.map_chunks(task, batch_sizes), shard_starts)

@@ -17,6 +17,7 @@ import sparkvec
 from sparkvec import synthetic_corpus
 from sparkvec.errors import SparkvecError
 from sparkvec.ml import GloVe, GloVeModel, Word2Vec, Word2VecModel
+from sparkvec.search.lazy_matrix import LazyMatrix
 from sparkvec.vectors.io import run_files
 from sparkvec.vectors.subwords import SubwordTable
 
@@ -179,7 +180,7 @@ def test_fit_keeps_run_of_large_model_until_model_is_collected(spark, tmp_path, 
     model = Word2Vec(vectorSize=4, maxIter=1, inputCol="text", outputCol="features").fit(documents)
     [manifest] = tmp_path.glob("*/manifest.json")
     transformed, expected = model.transform(documents), model.vectors.embed_texts("a b")
-    assert "matrix" not in vars(model.vectors)
+    assert isinstance(model.vectors.row_source, LazyMatrix)
     del model
     gc.collect()
     assert not manifest.exists()

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -220,7 +221,9 @@ def test_encoded_corpus_has_no_wider_permissions_than_input(corpus, out, tmp_pat
 
 def test_ctrl_c_cancels_in_process_training_and_leaves_resumable_run(synthetic_dataset, out):
     command = [sys.executable, "-m", "sparkvec", "train", synthetic_dataset.corpus, "--out", out, "--dim=32"]
-    with subprocess.Popen([*command, "--epochs=100000", "--rounds=1"], stderr=subprocess.PIPE, text=True) as process:
+    command += ["--epochs=100000", "--rounds=1"]
+    restore_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits SIG_IGN
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=restore_sigint) as process:
         while not list(out.glob("_sparkvec/jobs/*/progress")):
             assert process.poll() is None
             time.sleep(0.05)

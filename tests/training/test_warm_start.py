@@ -15,7 +15,7 @@ from sparkvec.training.shard_runner import ShardRunner
 
 @given(st.integers(0, 40), st.integers(1, 40), st.sampled_from([0, 200, 10**9]), st.integers(0, 99))
 def test_route_rows_matches_indexing(tmp_path, monkeypatch, source_count, destination_count, chunk_bytes, seed):
-    monkeypatch.setattr(warm_start, "VALUES_PER_BLOCK", 12)
+    monkeypatch.setattr(warm_start, "VALUES_PER_CHUNK", 12)
     rng = np.random.default_rng(seed)
     matrix = rng.standard_normal((source_count, 3), np.float32)
     source_rows = rng.permutation([*range(source_count), *[-1] * destination_count])[:destination_count]

@@ -10,7 +10,7 @@ from functools import reduce
 from sparkvec.config import CorpusSettings
 from sparkvec.corpus.counting_tasks import PARTITION_BYTES
 from sparkvec.corpus.readers.text_reader import FileSplit, TextDecoder, parse_suffixes
-from sparkvec.corpus.sources.fingerprint import compute_fingerprint, compute_format_1_fingerprint
+from sparkvec.corpus.sources.fingerprint import compute_fingerprint
 from sparkvec.corpus.sources.listing import FileEntry, list_corpus_files
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import PathLike, StoragePath
@@ -31,7 +31,7 @@ class FileSource:
     format: str
     split_groups: list[list[FileSplit]]  # one for each call of a task, in corpus order
     fingerprint: str
-    format_1_fingerprint: str
+    files: Sequence[FileEntry]
     size_bytes: int
     permissions: int  # the permission bits that all the files have
     is_output_directory: bool = False  # the corpus was named by the path of its own run directory
@@ -99,7 +99,7 @@ def open_files(
         file_format,
         _compute_input_splits(files, file_format, TextDecoder(settings.encoding, settings.encoding_errors)),
         compute_fingerprint(files, content_digests),
-        compute_format_1_fingerprint(files),
+        files,
         size_bytes,
         reduce(operator.and_, (file.get_permissions() for file, _ in files)),
         storage_paths == [output_directory],

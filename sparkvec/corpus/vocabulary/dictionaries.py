@@ -6,11 +6,13 @@ from functools import partial
 import pyarrow as pa
 
 from sparkvec.backends import shuffle
+from sparkvec.backends.machine import get_memory_bytes
 from sparkvec.backends.protocol import Backend
+from sparkvec.backends.worker_memory import format_byte_size
 from sparkvec.corpus.vocabulary import dictionary_tasks
 from sparkvec.corpus.vocabulary.dictionary_tasks import select_top_words
 from sparkvec.corpus.vocabulary.file import ROW_GROUP_SIZE
-from sparkvec.corpus.vocabulary.limit import check_vocabulary_size
+from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 from sparkvec.storage.table_file import read_schema, read_table
 
@@ -18,6 +20,10 @@ MAX_DRIVER_AGGREGATION_BYTES = 48 << 20  # of local files; below it, a shuffle c
 BUCKET_BYTES = 1 << 24
 VOCABULARY_ROWS_PER_TASK = 16 * ROW_GROUP_SIZE
 _MAX_GROUP_FILE_COUNT = 64  # so that many small dictionaries are still read by several tasks
+MAX_VOCABULARY_SIZE = 2**31 - 1  # ids are int32
+# benchmarks/vocabulary_memory.py measures these.
+DRIVER_BYTES_PER_WORD = 100  # its count and its entries in the tables for training, with a margin
+WORD_COPY_COUNT = 2  # of the word itself, while the vocabulary is sorted
 
 
 class Dictionaries:
@@ -84,3 +90,20 @@ class Dictionaries:
         )
         task = partial(dictionary_tasks.join_bucket, self._shuffle_files(bucket_count), shuffled_vocabulary)
         return self.backend.map_tasks(task, [(index,) for index in range(bucket_count)])
+
+
+def check_vocabulary_size(word_count: int, bytes_per_word: float) -> None:
+    """Raise `SparkvecError` unless the driver can hold `word_count` words that take `bytes_per_word` in Arrow."""
+    memory_bytes = get_memory_bytes()
+    driver_bytes_per_word = DRIVER_BYTES_PER_WORD + WORD_COPY_COUNT * bytes_per_word
+    max_size = min(int(memory_bytes / driver_bytes_per_word), MAX_VOCABULARY_SIZE)
+    if word_count <= max_size:
+        return
+    message = f"The vocabulary has {word_count:,} words, and the limit is {max_size:,}"
+    if max_size == MAX_VOCABULARY_SIZE:
+        raise SparkvecError(f"{message}, since ids are 32-bit integers. Raise --min-count, or set --max-vocab.")
+    raise SparkvecError(
+        f"{message}: the driver has {format_byte_size(memory_bytes)} of memory, and each word takes "
+        f"{driver_bytes_per_word:.0f} bytes. Raise --min-count, set --max-vocab, or give the driver "
+        f"{format_byte_size(word_count * driver_bytes_per_word)}."
+    )

@@ -8,8 +8,12 @@ from sparkvec.corpus.corpus import Corpus, DerivedStage, StageResult
 from sparkvec.corpus.vocabulary.building import batch_partitions
 from sparkvec.numerics.layout import TOKENS_PER_BLOCK
 from sparkvec.storage.paths import StoragePath
-lazy from sparkvec.models.glove.cooccurrence_import import import_partial_counts
-lazy from sparkvec.models.glove.cooccurrence_tasks import RowSharding, count_partition_cooccurrences, sum_shard_counts
+lazy from sparkvec.models.glove.cooccurrence_tasks import (
+    RowSharding,
+    count_partition_cooccurrences,
+    import_partial_counts,
+    sum_shard_counts,
+)
 
 TOKENS_PER_TASK = 1 << 24
 NONZEROS_PER_SHARD = 1 << 22

@@ -121,7 +121,7 @@ def _localize_rows(partitioning: MatrixPartitioning, column: Int32Array) -> tupl
     return strips, tiles - strips * partitioning.tile_count
 
 
-def sort_block_entries(
+def sort_submatrix_entries(
     partitioning: MatrixPartitioning,
     split_files: Sequence[StoragePath],
     seed: int,

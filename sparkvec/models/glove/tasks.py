@@ -52,7 +52,7 @@ class GloveTaskConfig:
         self, matrix_index: int, partition: int, chunk_index: int, rows: slice = slice(None)
     ) -> Float32Array:
         if self.parameter_files[matrix_index]:
-            with ArrayFileReader(self.parameter_files[matrix_index][partition], "rows_{}") as reader:
+            with ArrayFileReader(self.parameter_files[matrix_index][partition]) as reader:
                 return reader.read_array(f"rows_{chunk_index}", rows)
         ids = self.partitioning.get_word_ids(partition)[chunk_index * ROWS_PER_CHUNK :][:ROWS_PER_CHUNK]
         values = np.zeros((len(ids), self.dim + SAVED_STATE_COLUMN_COUNT), np.float32)
@@ -61,7 +61,7 @@ class GloveTaskConfig:
         values[:, self.dim :][:, [VECTOR_ACCUMULATOR_COLUMN, BIAS_ACCUMULATOR_COLUMN, RATE_SCALE_COLUMN]] = 1
         return values
 
-    def read_block(self, row_ranges: Sequence[slice], is_sum: bool, range_index: int) -> Iterator[Float32Array]:
+    def read_shard(self, row_ranges: Sequence[slice], is_sum: bool, range_index: int) -> Iterator[Float32Array]:
         """For the ids `row_ranges[range_index]`, yield w + w̃ if `is_sum`, else w; then yield w̃."""
         ids = row_ranges[range_index]
         partition_count = self.partitioning.partition_count
@@ -142,7 +142,7 @@ class _SubmatrixReader(ExitStack):
             if len(self._readers) == MAX_OPEN_FILE_COUNT:
                 self.close()
                 self._readers.clear()
-            reader = ArrayFileReader(self._config.submatrix_files[file_index], "block_{}")
+            reader = ArrayFileReader(self._config.submatrix_files[file_index])
             self._readers[file_index] = self.enter_context(reader)
         return self._readers[file_index].read_array(f"block_{index_in_file}")
 

@@ -16,7 +16,7 @@ from sparkvec.storage.paths import StoragePath
 from sparkvec.training.planner import describe_workload
 from sparkvec.training.progress_reporting import ReplicaResult
 from sparkvec.training.trainer import CheckpointFiles, ModelExport, TrainingContext
-lazy from sparkvec.models.glove.partitioning import choose_partitioning, sort_block_entries, split_shard
+lazy from sparkvec.models.glove.partitioning import choose_partitioning, sort_submatrix_entries, split_shard
 lazy from sparkvec.models.glove.tasks import GloveTaskConfig, train_partition_pair
 lazy from sparkvec.models.glove.warm_start import write_initial_parameters
 lazy from sparkvec.numerics.rng import RngPurpose
@@ -95,11 +95,11 @@ class GloveTrainer:
 
     def _build_task_config(self, state: CheckpointFiles) -> GloveTaskConfig:
         settings = self._context.settings
-        block_files = state["cooccurrence_blocks"]
+        submatrix_files = state["cooccurrence_blocks"]
         word_files, context_files = (state.get(name, []) for name in _PARAMETER_NAMES)
         return GloveTaskConfig(
             self._partitioning,
-            block_files,
+            submatrix_files,
             settings.dim,
             settings.rate,
             settings.x_max,
@@ -115,7 +115,7 @@ class GloveTrainer:
         split_task = partial(split_shard, partitioning, log_scales, context.allocate_job_directory())
         split_files = context.backend.map_tasks(split_task, [(file,) for file in self._shard_files])
         sort_task = partial(
-            sort_block_entries, partitioning, split_files, context.settings.seed, context.allocate_job_directory()
+            sort_submatrix_entries, partitioning, split_files, context.settings.seed, context.allocate_job_directory()
         )
         state: CheckpointFiles = {"cooccurrence_blocks": context.map_indices(sort_task, partitioning.file_count)}
         if context.pretrained_vectors:
@@ -151,4 +151,4 @@ class GloveTrainer:
         self, state: CheckpointFiles, completed_round_count: int, include_subwords: bool = True
     ) -> ModelExport:
         config = self._build_task_config(state)
-        return ModelExport(partial(config.read_block, self._context.word_shards, self._is_sum), {})
+        return ModelExport(partial(config.read_shard, self._context.word_shards, self._is_sum), {})

@@ -8,7 +8,6 @@ from sparkvec.corpus.sources import files
 from sparkvec.corpus.vocabulary import building as vocabulary
 from sparkvec.corpus.vocabulary import dictionaries
 from sparkvec.corpus.vocabulary import file as vocabulary_file
-from sparkvec.corpus.vocabulary import limit as vocabulary_limit
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 
@@ -54,15 +53,13 @@ def test_warm_start_encodes_equally_by_join_and_by_broadcast(runner, tmp_path, f
 
 def test_vocabulary_limit_follows_driver_memory(runner, monkeypatch, force_shuffle):
     force_shuffle()
-    monkeypatch.setattr(
-        vocabulary_limit, "get_memory_bytes", lambda: 50 * (vocabulary_limit.DRIVER_BYTES_PER_WORD + 16)
-    )
+    monkeypatch.setattr(dictionaries, "get_memory_bytes", lambda: 50 * (dictionaries.DRIVER_BYTES_PER_WORD + 16))
     assert len(runner.count_words([list(range(51))], max_vocab=50)) == 50
     with pytest.raises(SparkvecError, match=r"has 51 words, and the limit is 50: the driver has .* --max-vocab"):
         runner.count_words([list(range(51))])
-    monkeypatch.setattr(vocabulary_limit, "get_memory_bytes", lambda: 1 << 50)
+    monkeypatch.setattr(dictionaries, "get_memory_bytes", lambda: 1 << 50)
     with pytest.raises(SparkvecError, match="the limit is 2,147,483,647, since ids are 32-bit"):
-        vocabulary_limit.check_vocabulary_size(2**31, 8)
+        dictionaries.check_vocabulary_size(2**31, 8)
 
 
 def test_write_vocabulary_accepts_string_offsets_beyond_int32(tmp_path):

@@ -56,4 +56,4 @@ def test_exported_rows_span_partitions_and_chunks(tmp_path, monkeypatch, partiti
         files.append(write_arrays(StoragePath.from_uri(tmp_path), chunks))
     config = GloveTaskConfig(choose_partitioning(30, 1, 2, partition_count, 1), [], 2, 0.1, 10, 0, (files, files))
     ids = slice(start, min(start + row_count, 30))
-    np.testing.assert_array_equal(list(config.read_block([ids], True, 0)), [2 * matrix[ids], matrix[ids]])
+    np.testing.assert_array_equal(list(config.read_shard([ids], True, 0)), [2 * matrix[ids], matrix[ids]])

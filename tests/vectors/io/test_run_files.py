@@ -55,8 +55,8 @@ def write_run(directory, row_count=300, seed=0, **settings):
 
 
 def set_chunk_size(monkeypatch, value_count):
-    monkeypatch.setattr(lazy_matrix, "VALUES_PER_BLOCK", value_count)
-    monkeypatch.setattr(exact, "VALUES_PER_BLOCK", value_count)
+    monkeypatch.setattr(lazy_matrix, "VALUES_PER_CHUNK", value_count)
+    monkeypatch.setattr(exact, "VALUES_PER_CHUNK", value_count)
     monkeypatch.setattr(exporting, "VALUES_PER_CHUNK", value_count)
 
 

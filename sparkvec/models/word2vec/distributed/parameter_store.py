@@ -23,8 +23,6 @@ from sparkvec.numerics.rng import derive_rng_key, fill_uniform
 from sparkvec.storage.array_file import ArrayFileReader
 from sparkvec.storage.paths import StoragePath
 
-FORMAT_1_TABLE_NAMES = ("keep_thresholds", "target_table", "trainable_mask", "input_curvature", "output_curvature")
-
 # A sampler's target table, and the token blocks to train with it.
 type TrainingPass = tuple[NDArray[np.uint64], Iterator[ShuffleBuffer]]
 
@@ -69,7 +67,7 @@ class ParameterStore(ABC):
         return replace(self, files=self.files._replace(**files))
 
     def open_tables(self) -> ArrayFileReader:
-        return ArrayFileReader(self.files.sampling_tables[0], FORMAT_1_TABLE_NAMES)
+        return ArrayFileReader(self.files.sampling_tables[0])
 
     def get_shard_rows(self, matrix: Matrix, shard_index: int) -> slice:
         """A shard holds the same fraction of every matrix."""

@@ -22,7 +22,6 @@ from sparkvec.storage.paths import StoragePath
 
 ROUNDS_PER_LOOKAHEAD = 32
 ALWAYS_USED_MASK = ~np.uint32(0)
-FORMAT_1_MATRIX_NAMES = ("input", "output")
 
 type UsageMasks = NDArray[np.uint32]  # for each row, a bit for each round offset that uses it
 
@@ -55,7 +54,7 @@ def iter_stored_rows(
 ) -> Iterator[tuple[Matrix, Int64Array | None, Float32Array]]:
     """The matrix, the ids and the values of the groups `round_offsets`. A dense file gives all rows, without ids."""
     for file in files:
-        with ArrayFileReader(file, FORMAT_1_MATRIX_NAMES) as reader:
+        with ArrayFileReader(file) as reader:
             for matrix in matrices:
                 if f"{matrix}_ids" in reader.names:
                     indptr = reader.read_array(f"{matrix}_slot_indptr")

@@ -9,7 +9,7 @@ loss L = −log p(word). A step computes every s before it writes, and *adds* th
 can occur twice. Overwriting instead makes small vocabularies diverge.
 
 Each row scales the learning rate by its own factor. The score is s = score_scale·x·c + the logit offset of c.
-`score_scale` applies weight decay without writing any row: see `Word2VecTaskConfig.get_weight_scale`.
+`score_scale` applies weight decay without writing any row: see `Schedule.get_weight_scale`.
 """
 
 import math

@@ -52,10 +52,10 @@ from sparkvec.numerics.simd import (
     store,
 )
 
-INPUTS_PER_BLOCK = SCORE_LANE_COUNT
+INPUTS_PER_TILE = SCORE_LANE_COUNT
 MAX_TARGETS_PER_STEP = 20  # more would move an input row too far on stale scores
 # A tile that needs more negatives than its positions have reads them this far ahead, where none of its own is reused.
-NEGATIVE_SOURCE_DISTANCE = NEGATIVE_REUSE_INTERVAL * NEGATIVE_REUSE_COUNT + INPUTS_PER_BLOCK
+NEGATIVE_SOURCE_DISTANCE = NEGATIVE_REUSE_INTERVAL * NEGATIVE_REUSE_COUNT + INPUTS_PER_TILE
 _SECTION_LENGTH = MAX_TARGETS_PER_STEP * SCORE_LANE_COUNT
 # These are the offsets of the sections of `step_values`. A step overwrites the first two with the factors of the
 # inputs' and of the outputs' updates.
@@ -81,10 +81,10 @@ def allocate_skipgram_workspace(dim: int, window: int, max_target_count: int) ->
     return SkipgramWorkspace(
         np.zeros(capacity, np.int64),
         allocate_aligned_matrix(1, capacity * SCORE_LANE_COUNT),
-        np.zeros(INPUTS_PER_BLOCK, np.int64),
-        np.zeros(INPUTS_PER_BLOCK, np.float32),
-        allocate_aligned_matrix(INPUTS_PER_BLOCK, dim),
-        np.arange(INPUTS_PER_BLOCK) * get_row_stride(dim),
+        np.zeros(INPUTS_PER_TILE, np.int64),
+        np.zeros(INPUTS_PER_TILE, np.float32),
+        allocate_aligned_matrix(INPUTS_PER_TILE, dim),
+        np.arange(INPUTS_PER_TILE) * get_row_stride(dim),
         np.zeros(MAX_TARGETS_PER_STEP, np.int64),
         allocate_aligned_matrix(1, 4 * _SECTION_LENGTH),
     )
@@ -103,7 +103,7 @@ def _list_positive_targets(
     """List the words that the tile at position i predicts. Returns their number, and each lane's summed weight."""
     starts = batch.window_starts
     window = sampler.window
-    tile_stop = min(i + INPUTS_PER_BLOCK, position_count)
+    tile_stop = min(i + INPUTS_PER_TILE, position_count)
     # Every radius is at least 1, so a window starts at its own position only at the start of a sequence.
     first = i
     while not sampler.is_forward_window and first > i - window and starts[np.uint64(first)] < first:
@@ -122,7 +122,7 @@ def _list_positive_targets(
             high += 1
         stop = min(high, p if sampler.is_forward_window else p + window + 1)
         lane_mask = (1 << max(stop - i, 0)) - 1 & -(1 << max(low - i, p - window - i))
-        lane_mask &= ~(1 << int64(min(np.uint64(p - i), np.uint64(INPUTS_PER_BLOCK))))
+        lane_mask &= ~(1 << int64(min(np.uint64(p - i), np.uint64(INPUTS_PER_TILE))))
         distances = copysign(lane_indices + float32(i - p), 1.0)
         lane_weights = fma(distances - 1.0, -slope, 1.0) * expand_bitmask(lane_mask)
         indices[np.uint64(target_count)] = p * targets_per_position
@@ -151,7 +151,7 @@ def _list_sampled_targets(
     if positive_count == 0:
         return 0, 0, float32(0)
     prediction_count = reduce_sum(window_counts)
-    sample_count = (int64(prediction_count + 0.501) + INPUTS_PER_BLOCK) * negative_count // (2 * INPUTS_PER_BLOCK)
+    sample_count = (int64(prediction_count + 0.501) + INPUTS_PER_TILE) * negative_count // (2 * INPUTS_PER_TILE)
     target_count = positive_count + sample_count
     step_count = (target_count + MAX_TARGETS_PER_STEP - 1) // MAX_TARGETS_PER_STEP
     step_size = (target_count + step_count) // (2 * step_count) * 2  # the nearest even number
@@ -161,7 +161,7 @@ def _list_sampled_targets(
     # Tiles that have the same reused negatives rotate through them, so that each negative gets an equal weight.
     rotation = i // NEGATIVE_REUSE_INTERVAL * ((shared_count + negative_count - 1) // negative_count)
     for k, start in enumerate(range(positive_count, step_count * step_size, negative_count)):
-        source = i + (k + rotation) % INPUTS_PER_BLOCK + k // INPUTS_PER_BLOCK * NEGATIVE_SOURCE_DISTANCE
+        source = i + (k + rotation) % INPUTS_PER_TILE + k // INPUTS_PER_TILE * NEGATIVE_SOURCE_DISTANCE
         if source >= position_count:
             source %= position_count
         for negative_index in range(negative_count):
@@ -234,7 +234,7 @@ def _apply_step(
         store(values, (_SCORES, _WEIGHTS, _RATE_SCALES), t * SCORE_LANE_COUNT, expand_bitmask(0))
     for t in range(0, step_size, 2):
         pair = (offsets[np.uint64(t)], offsets[np.uint64(t + 1)])
-        starts = (t * INPUTS_PER_BLOCK, (t + 1) * INPUTS_PER_BLOCK)
+        starts = (t * INPUTS_PER_TILE, (t + 1) * INPUTS_PER_TILE)
         compute_dot_products(values, starts, outputs, pair, snapshot, input_count, layout)
     for k in range(0, step_size * SCORE_LANE_COUNT, WIDE_LANE_COUNT):
         scores = fma(load_wide(values, _SCORES + k), score_scale, load_wide(values, _LOGIT_OFFSETS + k))
@@ -246,16 +246,16 @@ def _apply_step(
         pair = (input_offsets[np.uint64(k)], input_offsets[np.uint64(k + 1)])
         scales = (input_rate_scales[np.uint64(k)], input_rate_scales[np.uint64(k + 1)])
         add_weighted_rows(
-            inputs, pair, scales, outputs, offsets, step_size, values, (k, k + 1), INPUTS_PER_BLOCK, layout
+            inputs, pair, scales, outputs, offsets, step_size, values, (k, k + 1), INPUTS_PER_TILE, layout
         )
     for t in range(0, step_size, 2):
         first_index = prefetch_start + (step_index * step_size + t) // 2 * prefetch_count
         for index in range(first_index, first_index + prefetch_count):
             prefetch_target(outputs, row_tables, target_ids, index, reuse_distance, stride)
         pair = (offsets[np.uint64(t)], offsets[np.uint64(t + 1)])
-        start = _RATE_SCALES + t * INPUTS_PER_BLOCK
+        start = _RATE_SCALES + t * INPUTS_PER_TILE
         scales = (float32(1), float32(1))
-        starts = (start, start + INPUTS_PER_BLOCK)
+        starts = (start, start + INPUTS_PER_TILE)
         add_weighted_rows(outputs, pair, scales, snapshot, snapshot_offsets, input_count, values, starts, 1, layout)
     return loss
 
@@ -266,7 +266,7 @@ def build_skipgram_kernel(
 ) -> Callable[..., tuple[float, int]]:
     """The kernel for one specification. A constant layout lets LLVM unroll rows into registers."""
     layout = build_row_layout(dim, 2)
-    position_step = 1 if is_hierarchical else INPUTS_PER_BLOCK
+    position_step = 1 if is_hierarchical else INPUTS_PER_TILE
 
     @kernel
     def train_batch(
@@ -295,17 +295,17 @@ def build_skipgram_kernel(
             if i % RATE_UPDATE_INTERVAL == 0:
                 synchronize_due_rows(private_rows, i // RATE_UPDATE_INTERVAL)
                 rate = float32(start_rate + (end_rate - start_rate) * i / position_count)
-            for j in range(i + INPUTS_PER_BLOCK, min(i + INPUTS_PER_BLOCK + position_step, position_count)):
+            for j in range(i + INPUTS_PER_TILE, min(i + INPUTS_PER_TILE + position_step, position_count)):
                 prefetch_row(inputs, int64(word_ids[np.uint64(j)]) * layout.stride, layout.stride)
                 prefetch_for_read(row_tables.input_rate_scales, word_ids[np.uint64(j)], 0)
             prefetch_start = int64(batch.group_indptr[min(i + 2 * position_step, position_count)]) * group_size
             prefetch_stop = int64(batch.group_indptr[min(i + 3 * position_step, position_count)]) * group_size
             start = int64(batch.window_starts[i]) if is_hierarchical else i
-            stop = int64(batch.window_stops[i]) - 1 if is_hierarchical else i + INPUTS_PER_BLOCK
+            stop = int64(batch.window_stops[i]) - 1 if is_hierarchical else i + INPUTS_PER_TILE
             center = i if is_hierarchical else position_count  # the position that is not an input, if any
-            for j in range(start, stop, INPUTS_PER_BLOCK):
+            for j in range(start, stop, INPUTS_PER_TILE):
                 if is_hierarchical:
-                    input_count = min(INPUTS_PER_BLOCK, stop - j)
+                    input_count = min(INPUTS_PER_TILE, stop - j)
                     pair_count = float32(input_count)
                     step_count, step_size = _list_path_targets(batch, i, input_count, group_size, indices, weights)
                 else:
@@ -315,7 +315,7 @@ def build_skipgram_kernel(
                     )
                 prediction_count += pair_count
                 prefetch_count = -(-2 * (prefetch_stop - prefetch_start) // max(step_count * step_size, 1))
-                for k in range(INPUTS_PER_BLOCK):  # a lane that is not in use has weight 0
+                for k in range(INPUTS_PER_TILE):  # a lane that is not in use has weight 0
                     position = j + k + (j + k >= center)  # skips `center` without a branch
                     word_id = np.uint32(word_ids[np.uint64(min(position, position_count - 1))])
                     workspace.input_offsets[k] = int64(word_id) * layout.stride

@@ -91,7 +91,8 @@ def compose_rows(word_ids: Int32Array, tables: FeatureTables, matrices: SubwordM
     for i in range(len(word_ids)):
         word_id = int64(word_ids[i])
         next_word_id = int64(word_ids[min(i + 1, len(word_ids) - 1)])
-        start, stop = tables.indptr[word_id], tables.indptr[word_id + 1]
+        start = tables.indptr[word_id]
+        stop = tables.indptr[word_id + 1]
         inverse_count = float32(1) / float32(max(stop - start, 1))
         for d in range(0, stride, FLOATS_PER_CACHE_LINE):
             _prefetch_line(tables, matrices, next_word_id, d)

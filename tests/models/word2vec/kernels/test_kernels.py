@@ -13,7 +13,7 @@ from sparkvec.models.registry import resolve_settings
 from sparkvec.models.word2vec.kernels.batch_trainer import BatchTrainer
 from sparkvec.models.word2vec.kernels.cbow import WINDOWS_PER_STEP
 from sparkvec.models.word2vec.kernels.context_means import POSITION_GRADIENT_INTERVAL
-from sparkvec.models.word2vec.kernels.skipgram import INPUTS_PER_BLOCK, MAX_TARGETS_PER_STEP, NEGATIVE_SOURCE_DISTANCE
+from sparkvec.models.word2vec.kernels.skipgram import INPUTS_PER_TILE, MAX_TARGETS_PER_STEP, NEGATIVE_SOURCE_DISTANCE
 from sparkvec.models.word2vec.kernels.softmax import MAX_UPDATES_PER_ROW, list_examples
 from sparkvec.models.word2vec.sampling import NEGATIVE_REUSE_INTERVAL
 from sparkvec.models.word2vec.sampling_tables import build_sampling_tables
@@ -71,7 +71,7 @@ def iter_cbow_steps(batch, spec, position_count):
 
 def iter_hierarchical_steps(batch, spec, position_count):
     for i in range(position_count):
-        for positions in itertools.batched(list_context(batch, i), INPUTS_PER_BLOCK, strict=False):
+        for positions in itertools.batched(list_context(batch, i), INPUTS_PER_TILE, strict=False):
             ids, weights = map(np.array, zip(*list_targets(batch, spec, i), strict=True))
             step_count = math.ceil(len(ids) / MAX_TARGETS_PER_STEP)
             for k in range(step_count):
@@ -86,27 +86,27 @@ def iter_negative_sampling_steps(batch, spec, position_count):
     )
     radii = [spec.window] if spec.window_mode in ("fixed", "row") else range(1, spec.window + 1)
     pair_weights = is_pair * np.mean([abs(distances) <= radius for radius in radii], axis=0)
-    for positions in itertools.batched(range(position_count), INPUTS_PER_BLOCK, strict=False):
-        block_weights = pair_weights[list(positions)]
-        centers, window_counts = np.flatnonzero(block_weights.any(0)), block_weights.sum(1)
+    for positions in itertools.batched(range(position_count), INPUTS_PER_TILE, strict=False):
+        tile_weights = pair_weights[list(positions)]
+        centers, window_counts = np.flatnonzero(tile_weights.any(0)), tile_weights.sum(1)
         if not len(centers):
             continue
         target_count = len(centers) + int(
-            (int(window_counts.sum() + 0.501) / INPUTS_PER_BLOCK + 1) / 2 * spec.negative_count
+            (int(window_counts.sum() + 0.501) / INPUTS_PER_TILE + 1) / 2 * spec.negative_count
         )
         step_count = math.ceil(target_count / MAX_TARGETS_PER_STEP)
         shared_count = 2 * step_count * math.floor(target_count / (2 * step_count) + 0.5) - len(centers)
         shared_count += 2 * step_count * (shared_count <= 0)
         rotation = positions[0] // NEGATIVE_REUSE_INTERVAL * math.ceil(shared_count / spec.negative_count)
         sources = (
-            (positions[0] + start + (k + rotation) % INPUTS_PER_BLOCK) % position_count
+            (positions[0] + start + (k + rotation) % INPUTS_PER_TILE) % position_count
             for start in itertools.count(0, NEGATIVE_SOURCE_DISTANCE)
-            for k in range(INPUTS_PER_BLOCK)
+            for k in range(INPUTS_PER_TILE)
         )
         negatives = (row for source in sources for row, _ in list_targets(batch, spec, source)[1:])
         ids = np.array([*batch.word_ids[centers], *itertools.islice(negatives, shared_count)])
         negative_weights = np.outer(window_counts, np.full(shared_count, -spec.negative_count / shared_count))
-        weights = np.hstack([block_weights[:, centers], negative_weights])
+        weights = np.hstack([tile_weights[:, centers], negative_weights])
         for k in range(step_count):
             yield positions, ids[k::step_count], weights[:, k::step_count]
 
