@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from sparkvec.errors import SparkvecError
 from sparkvec.run_directory.manifest import (
+    CheckpointMetadata,
     Manifest,
     PendingRun,
     Publication,
@@ -15,10 +17,11 @@ from sparkvec.run_directory.manifest import (
 from sparkvec.storage.paths import StoragePath
 
 RECORD = StageRecord({"dim": 3, "corpus_fingerprint": "f"}, {"dim": 3}, {"vectors/a": "_sparkvec/jobs/1/a"}, {"n": 1})
+CHECKPOINT = replace(RECORD, metadata=CheckpointMetadata({"replicas": 2, "rounds": 5}, 1, [[0.5, 3]], 4))
 MANIFEST = Manifest(
     "run",
     {"vectors": RECORD, "corpus": StageRecord({}, {"min_count": 2}, {}, {})},
-    PendingRun({"vectors": StageSpec({"dim": 4}, {"dim": 4})}, {"vocab": RECORD}, RECORD),
+    PendingRun({"vectors": StageSpec({"dim": 4}, {"dim": 4})}, {"vocab": RECORD}, CHECKPOINT),
     Publication({"vectors/a": "1-0"}, ["vectors/b"]),
 )
 

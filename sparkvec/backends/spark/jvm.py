@@ -53,8 +53,9 @@ def start_jvm(settings: Mapping[str, str]) -> Iterator[None]:
     with ExitStack() as stack:
         output = stack.enter_context(tempfile.TemporaryFile())
         log_config = stack.enter_context(resources.as_file(resources.files(__package__) / "log4j2.properties"))
-        # The default initial heap is 1/64 of the machine's memory, but this JVM only schedules tasks.
-        options = f"-Xms256m -Dlog4j2.configurationFile={log_config.as_uri()}"
+        options = f"-Dlog4j2.configurationFile={log_config.as_uri()}"
+        if settings.get("spark.master", "").startswith("local"):
+            options += " -XX:TieredStopAtLevel=1 -Xms256m"  # it only schedules tasks, so a fast start matters most
         conf = pyspark.SparkConf().setAll([*settings.items(), ("spark.driver.defaultJavaOptions", options)])
         try:
             stack.enter_context(launch_jvm(conf, output))

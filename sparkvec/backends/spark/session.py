@@ -25,6 +25,7 @@ _DEFAULT_SETTINGS = frozendict({"spark.app.name": "sparkvec", "spark.ui.showCons
 _LOOPBACK_SETTINGS = frozendict(
     {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 )
+_DAEMON_SETTINGS = frozendict({"spark.python.daemon.module": "sparkvec.backends.spark.daemon"})
 
 
 def check_spark_version(version: str, source: str) -> None:
@@ -84,6 +85,8 @@ def _configure_submitted_jvm(stack: ExitStack) -> dict[str, str]:
     defaults = {**_DEFAULT_SETTINGS, "spark.log.level": "ERROR"}
     if conf.get("spark.master", "").startswith("local"):
         defaults |= _LOOPBACK_SETTINGS
+        if not conf.get("spark.submit.pyFiles"):  # the worker daemon starts before those are on its path
+            defaults |= _DAEMON_SETTINGS
         stack.enter_context(_set_default_variables({"PYSPARK_PYTHON": sys.executable}))
     return {name: value for name, value in defaults.items() if not conf.contains(name)}
 
@@ -93,7 +96,7 @@ def _configure_own_jvm(master: str, stack: ExitStack) -> dict[str, str]:
     settings = {**_DEFAULT_SETTINGS, "spark.master": master}
     variables = {"PYSPARK_PYTHON": sys.executable}
     if master.startswith("local"):
-        settings |= _LOOPBACK_SETTINGS
+        settings |= _LOOPBACK_SETTINGS | _DAEMON_SETTINGS
         variables["SPARK_LOCAL_IP"] = "127.0.0.1"
     stack.enter_context(_set_default_variables(variables))
     if not private_api.has_jvm():
