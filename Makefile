@@ -20,5 +20,5 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[approximate,hdfs]' --group dev
+	$(BIN)/pip install --quiet --editable '.[approximate,delta,hdfs]' --group dev
 	touch $@

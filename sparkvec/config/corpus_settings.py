@@ -36,8 +36,9 @@ class CorpusSettings(BaseModel):
         None,
         "Read a table as events: rows with equal values in these columns form a sequence. Repeat it, or use commas.",
     )
-    order_by: str | None = declare_setting(
-        None, "The column, usually a time, that orders each group's events. Default: their input order."
+    order_by: list[str] | str | None = declare_setting(
+        None,
+        "The columns, usually a time, that order a group's events. Repeat it, or use commas. Default: input order.",
     )
     time_format: str | None = declare_setting(
         None, "The strptime format of order_by's text, such as %m/%d/%Y. Default: numbers and unambiguous dates."
@@ -48,6 +49,9 @@ class CorpusSettings(BaseModel):
     header: bool = declare_setting(True, "Whether CSV files name their columns. If not, they are numbered from 1.")
     delimiter: str | None = declare_setting(
         None, r"The separator in CSV files, of any length; \t is a tab. Default: inferred, among , ; tab | and ::"
+    )
+    separator: str | None = declare_setting(
+        None, r"The separator of the items inside a line or a cell, such as , or \t. Default: whitespace."
     )
     encoding: str = declare_setting("utf-8", "The encoding of text, JSON Lines and CSV files.")
     encoding_errors: Literal["strict", "replace", "ignore"] = declare_setting("strict", "How to handle invalid bytes.")
@@ -80,21 +84,21 @@ class CorpusSettings(BaseModel):
             raise ValueError("is not a known text encoding") from None
         return codecs.lookup(name).name
 
-    @field_validator("column", "order_by", mode="before")
+    @field_validator("column", mode="before")
     @classmethod
     def _convert_column_number(cls, name: Any) -> Any:
         return str(name) if type(name) is int else name
 
-    @field_validator("group_by", mode="before")
+    @field_validator("group_by", "order_by", mode="before")
     @classmethod
-    def _normalize_group_names(cls, value: Any) -> Any:
+    def _normalize_column_names(cls, value: Any) -> Any:
         """A single name is a string, however it was passed, so that its cache key is always the same."""
         names = list(map(cls._convert_column_number, value if isinstance(value, list | tuple) else [value]))
         if value is not None and not all(isinstance(name, str) for name in names):
             raise ValueError("should be a column's name, or a list of names")
         return names if len(names) > 1 else next(iter(names), None)
 
-    @field_validator("delimiter")
+    @field_validator("delimiter", "separator")
     @classmethod
     def _normalize_delimiter(cls, delimiter: str | None) -> str | None:
         if delimiter is not None and (not delimiter or set(delimiter) & set('"\r\n\0')):
@@ -126,11 +130,12 @@ class CorpusOptions(TypedDict, total=False):
     input_format: Literal["auto", "text", "parquet", "jsonl", "csv", "counts"] | None
     column: str | int | None
     group_by: str | int | Sequence[str | int] | None
-    order_by: str | int | None
+    order_by: str | int | Sequence[str | int] | None
     time_format: str | None
     session_gap: float | None
     header: bool | None
     delimiter: str | None
+    separator: str | None
     encoding: str | None
     encoding_errors: Literal["strict", "replace", "ignore"] | None
     tokenizer: Literal["whitespace", "words"] | None

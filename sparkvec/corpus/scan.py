@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, chain
 
 import pyarrow as pa
 
@@ -15,37 +14,10 @@ from sparkvec.corpus.readers.text_reader import TextDecoder
 from sparkvec.corpus.sources.files import FileSource
 from sparkvec.corpus.tokenizer import Tokenizer
 from sparkvec.errors import SparkvecError
-from sparkvec.storage.paths import StoragePath, generate_unique_path
+from sparkvec.storage.paths import StoragePath
 lazy from sparkvec.corpus.count_table_tasks import scan_count_table
-lazy from sparkvec.corpus.events import tasks as event_tasks
+lazy from sparkvec.corpus.events.scan import scan_events
 lazy from sparkvec.corpus.sources.tables import FileTable
-
-
-def _scan_events(
-    table: DistributedTable, names: list[str], settings: CorpusSettings, backend: Backend, job_directory: StoragePath
-) -> ScanResult:
-    time_name = names[-1] if settings.order_by else None
-    key_names = names[1:-1] if settings.order_by else names[1:]
-    columns = event_tasks.EventColumns(names[0], key_names, time_name, settings.time_format)
-    event_directory = generate_unique_path(job_directory)
-    write_task = partial(run_scan_task, job_directory, partial(event_tasks.write_events, columns, event_directory))
-    outputs = table.map_partitions(write_task, list(dict.fromkeys(names)))
-    result = ScanResult.concatenate(rows for _, rows in outputs)
-    # Without a time column, each task has numbered its own rows from 0.
-    offsets = accumulate((0 if time_name else rows.row_count for _, rows in outputs), initial=0)
-    files = [(file, offset) for (task_files, _), offset in zip(outputs, offsets, strict=False) for file in task_files]
-    if not files:
-        return result
-    event_format = event_tasks.find_common_format([file.format for file, _ in files])
-    paths = [file.path for file, _ in files]
-    if any(file.format != event_format or offset for file, offset in files):
-        paths = backend.map_tasks(partial(event_tasks.convert_event_file, event_format), files)
-    tokenizer = Tokenizer.from_settings(settings.model_dump())
-    ticks_per_second = event_format.ticks_per_second
-    task = partial(event_tasks.count_sorted_events, tokenizer, settings.session_gap, ticks_per_second, job_directory)
-    result.partitions = [*chain(*backend.sort_events(paths, task))]
-    event_directory.delete()
-    return result
 
 
 def unify_word_types(result: ScanResult, backend: Backend, requires_text: bool = False) -> ScanResult:
@@ -62,7 +34,7 @@ def scan_table(
 ) -> ScanResult:
     names = select_columns(table.schema, settings)
     if settings.group_by and settings.input_format != "counts":
-        return _scan_events(table, names, settings, backend, job_directory)
+        return scan_events(table, names, settings, backend, job_directory)
     if settings.input_format == "counts":
         task = partial(scan_count_table, job_directory)
     else:

@@ -1,6 +1,6 @@
 """Resolving the settings' column names against a table's schema."""
 
-from itertools import chain
+from itertools import chain, product
 
 import pyarrow as pa
 
@@ -14,19 +14,28 @@ lazy from sparkvec.corpus.readers.table_reader import TableReader
 COUNT_COLUMNS = ("word", "context", "weight")
 
 
-def list_name_candidates(settings: CorpusSettings) -> list[list[str]]:
-    """The alternative lists of item, group and time column names, in order of preference.
+def _list_spellings(setting: list[str] | str | None) -> list[list[str]]:
+    """The column names in `setting`. There are two lists if it has a comma, which may also be part of a name."""
+    names = [setting] if isinstance(setting, str) else setting or []
+    split_names = [part.strip() for name in names for part in name.split(",") if part.strip()]
+    return [names, split_names] if split_names and split_names != names else [names]
 
-    There are two if `group_by` contains a comma, which is either part of a name or a separator.
-    """
+
+def list_name_candidates(settings: CorpusSettings) -> list[list[str]]:
+    """The alternative lists of item, group and time column names, in order of preference."""
     if settings.input_format == "counts":
         return [list(COUNT_COLUMNS) if settings.header else ["1", "2", "3"]]
-    group_names = [settings.group_by] if isinstance(settings.group_by, str) else settings.group_by or []
-    split_names = [part.strip() for name in group_names for part in name.split(",") if part.strip()]
-    group_candidates = [group_names]
-    if split_names and split_names != group_names:
-        group_candidates.append(split_names)
-    return [[name for name in (settings.column, *names, settings.order_by) if name] for names in group_candidates]
+    spellings = product(_list_spellings(settings.group_by), _list_spellings(settings.order_by))
+    return [[name for name in (settings.column, *keys, *times) if name] for keys, times in spellings]
+
+
+def split_event_names(names: list[str], settings: CorpusSettings) -> tuple[list[str], list[str]]:
+    """The `group_by` names and the `order_by` names in the result of `select_columns`."""
+    time_names = next(
+        spelling for spelling in _list_spellings(settings.order_by) if has_columns(spelling, list(set(names)))
+    )
+    first_time_index = len(names) - len(time_names)
+    return names[1:first_time_index], names[first_time_index:]
 
 
 def select_columns(schema: pa.Schema, settings: CorpusSettings, location: object = "The table") -> list[str]:
