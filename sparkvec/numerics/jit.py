@@ -4,15 +4,14 @@ This module, `simd` and `byte_operations` hold every use of Numba's private API.
 """
 
 import hashlib
-import os
 import pickle
 import sys
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib import resources
 from importlib.resources.abc import Traversable
+from pathlib import Path
 from typing import Any, cast
 
 import numba
@@ -22,6 +21,8 @@ from numba.core import caching, codegen, compiler, compiler_lock, registry, runt
 from numba.core.typing import templates
 
 from sparkvec.storage.paths import get_cache_directory
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 # Casts inside kernels, typed as returning Python's int and float.
 int64 = cast(Callable[[Any], int], np.int64)
@@ -58,33 +59,39 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
 
     Numba's own cache misses a change in a callee's file, raises from a zip or a read-only install, and
     shares an index among processes. Here an unwritable directory costs only the compile time.
+
+    A file starts with the SHA-256 of its payload, since LLVM crashes on corrupt machine code. An incomplete file
+    is thus a cache miss too, so files are written directly, and a killed process leaves no temporary file.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
 
-    def _get_cache_path(self, signature: Any, code_generator: Any) -> str:
+    def _get_cache_path(self, signature: Any, code_generator: Any) -> Path:
         constants = [cell.cell_contents for cell in self.function.__closure__ or ()]
         key = (self.function.__module__, self.function.__qualname__, constants, code_generator.magic_tuple())
         arguments = [str(argument) for argument in signature]
         name = hashlib.sha256(_compute_source_digest() + repr((key, arguments)).encode()).hexdigest()[:32]
-        return os.path.join(get_cache_directory(), "kernels", name)
+        return Path(get_cache_directory(), "kernels", name)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         initialize_runtime()
         path = self._get_cache_path(signature, context.codegen())
-        with suppress(OSError, EOFError, pickle.UnpicklingError), open(path, "rb") as file:
-            return compiler.CompileResult._rebuild(context, *pickle.load(file))
-        return None
+        try:
+            content = path.read_bytes()
+        except OSError:
+            return None
+        payload = content[_CHECKSUM_BYTES:]
+        if hashlib.sha256(payload).digest() != content[:_CHECKSUM_BYTES]:
+            return None
+        return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
 
     def save_overload(self, signature: Any, result: Any) -> None:
         path = self._get_cache_path(signature, result.codegen)
-        temporary_path = f"{path}.{uuid.uuid4().hex}"
+        payload = serialize.dumps(result._reduce())
         with suppress(OSError):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(temporary_path, "wb") as file:
-                file.write(serialize.dumps(result._reduce()))
-            os.replace(temporary_path, path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(hashlib.sha256(payload).digest() + payload)
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
