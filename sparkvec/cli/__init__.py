@@ -6,6 +6,7 @@ import importlib
 import logging
 import pkgutil
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, override
 
@@ -35,6 +36,17 @@ def _describe_foreign_flags(command: click.Command, arguments: Sequence[str]) ->
     return "\n".join(messages) or None
 
 
+def _reject_repeated_flags(command: click.Command, context: click.Context, arguments: Sequence[str]) -> None:
+    """Click would keep only the last value of an option that takes one."""
+    _, _, parameters = command.make_parser(context).parse_args(list(arguments))
+    for parameter, count in Counter(parameters).items():
+        if count == 1 or not isinstance(parameter, click.Option) or parameter.multiple:
+            continue
+        if not parameter.is_flag or parameter.secondary_opts:
+            flags = "/".join(parameter.opts + parameter.secondary_opts)
+            raise click.UsageError(f"{flags} takes one value, but was given {count} times. Pass it once.", context)
+
+
 class Commands(click.Group):
     """Imports only the requested subcommand, and reports invalid input as one message without a traceback."""
 
@@ -48,6 +60,16 @@ class Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
+
+    @override
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            # With resilient_parsing, other usage errors are left to the command's own parse.
+            _reject_repeated_flags(command, click.Context(command, ctx, name, resilient_parsing=True), arguments)
+        return name, command, arguments
 
     @override
     def invoke(self, ctx: click.Context) -> Any:
