@@ -1,6 +1,6 @@
 """Sorting events with Arrow and NumPy: a small log in memory, and a large one a hash bucket at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice, pairwise
 from operator import attrgetter
@@ -21,7 +21,10 @@ EVENTS_PER_PARTITION = 1 << 20  # of a log that is sorted in memory
 BUCKET_BYTES = 40 << 20
 
 _SAMPLE_STEP = 256
-_SORT_ORDER = [(name, "ascending") for name in ("key", "time", "item")]
+
+
+def _get_sort_order(events: pa.RecordBatch) -> list[tuple[str, str]]:
+    return [(name, "ascending") for name in events.schema.names if name != "item"]
 
 
 def _number_keys(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
@@ -46,14 +49,16 @@ def _build_sort_keys(events: pa.RecordBatch) -> Int64Array:
 
 
 def _sort_events(events: pa.RecordBatch) -> pa.RecordBatch:
+    """A stable sort."""
+    if events.schema.names[-1] != "time":
+        return events.sort_by(_get_sort_order(events))
     sort_keys = _build_sort_keys(events)
     order = np.argsort(sort_keys)
     sort_keys = sort_keys[order]
-    # Events with an equal key and time are then ordered by item.
-    equals_next = sort_keys[1:] == sort_keys[:-1]
-    tied_positions = np.flatnonzero(np.append(equals_next, False) | np.append(False, equals_next))
-    tied_rows = order[tied_positions]
-    order[tied_positions] = tied_rows[to_numpy(pc.sort_indices(events.take(to_arrow(tied_rows)), _SORT_ORDER))]
+    if not (differs_from_previous := sort_keys[1:] != sort_keys[:-1]).all():
+        # A second sort, by rank and then row index, is faster than one stable sort in NumPy.
+        ranks = np.cumulative_sum(differs_from_previous, include_initial=True)
+        order = np.sort(ranks * len(order) + order) % len(order)
     return events.take(to_arrow(order))
 
 
@@ -78,18 +83,26 @@ def _shuffle_events(bucket_count: int, files: Sequence[StoragePath]) -> StorageP
     return shuffle.write_buckets(files[0].parent, pa.concat_batches(_read_batches(files)), "key", bucket_count)
 
 
-def _iter_bucket_parts(files: Sequence[StoragePath], bucket: int, max_bytes: int) -> Iterator[list[pa.RecordBatch]]:
-    return shuffle.batch_by_size(filter(len, shuffle.iter_bucket(files, bucket)), attrgetter("nbytes"), max_bytes)
+def _batch_by_bytes(batches: Iterable[pa.RecordBatch], max_bytes: int) -> Iterator[list[pa.RecordBatch]]:
+    return shuffle.batch_by_size(filter(len, batches), attrgetter("nbytes"), max_bytes)
+
+
+def _append_positions(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Add the row number as the last sort column, so that a run of tied events can be divided between ranges."""
+    start = 0
+    for batch in batches:
+        yield batch.append_column("position", to_arrow(np.arange(start, start + len(batch))))
+        start += len(batch)
 
 
 def _choose_splitters(files: Sequence[StoragePath], bucket: int) -> pa.RecordBatch:
     """Ascending events that divide the bucket into ranges of about `BUCKET_BYTES`."""
     samples = []
     total_bytes = 0
-    for batch in shuffle.iter_bucket(files, bucket):
+    for batch in _append_positions(shuffle.iter_bucket(files, bucket)):
         samples.append(batch.take(to_arrow(np.arange(0, len(batch), _SAMPLE_STEP))))
-        total_bytes += batch.nbytes
-    sample = pa.concat_batches(samples).sort_by(_SORT_ORDER)
+        total_bytes += batch.drop_columns("position").nbytes
+    sample = pa.concat_batches(samples).sort_by(_get_sort_order(samples[0]))
     range_count = total_bytes // BUCKET_BYTES + 1
     return sample.take(to_arrow(np.arange(1, range_count) * len(sample) // range_count))
 
@@ -97,7 +110,7 @@ def _choose_splitters(files: Sequence[StoragePath], bucket: int) -> pa.RecordBat
 def _write_ranges(directory: StoragePath, splitters: pa.RecordBatch, batches: list[pa.RecordBatch]) -> StoragePath:
     """Write one batch for each range. The sort is stable, so an event that equals a splitter always follows it."""
     events = pa.concat_batches([splitters, *batches])
-    order = to_numpy(pc.sort_indices(events, _SORT_ORDER))
+    order = to_numpy(pc.sort_indices(events, _get_sort_order(events)))
     ranges = np.split(order, np.flatnonzero(order < len(splitters)))
     range_batches = (events.take(to_arrow(rows[rows >= len(splitters)])) for rows in ranges)
     return write_batches(directory, events.schema, range_batches)
@@ -106,17 +119,15 @@ def _write_ranges(directory: StoragePath, splitters: pa.RecordBatch, batches: li
 def _iter_sorted_ranges(files: Sequence[StoragePath], bucket: int) -> Iterator[pa.RecordBatch]:
     """An external sample sort, for a bucket in which some key has too many events to sort at once."""
     splitters = _choose_splitters(files, bucket)
-    range_files = [
-        _write_ranges(files[0].parent, splitters, batches)
-        for batches in _iter_bucket_parts(files, bucket, BUCKET_BYTES)
-    ]
+    parts = _batch_by_bytes(_append_positions(shuffle.iter_bucket(files, bucket)), BUCKET_BYTES)
+    range_files = [_write_ranges(files[0].parent, splitters, batches) for batches in parts]
     for index in range(len(splitters) + 1):
         if events := pa.concat_batches(list(shuffle.iter_bucket(range_files, index))):
-            yield events.sort_by(_SORT_ORDER)
+            yield events.sort_by(_get_sort_order(events)).drop_columns("position")
 
 
 def _sort_bucket[R](function: PartitionFunction[R], files: Sequence[StoragePath], bucket: int) -> list[R]:
-    parts = list(islice(_iter_bucket_parts(files, bucket, BUCKET_BYTES * 5 // 4), 2))
+    parts = list(islice(_batch_by_bytes(shuffle.iter_bucket(files, bucket), BUCKET_BYTES * 5 // 4), 2))
     if not parts:
         return []
     if len(parts) > 1:

@@ -48,10 +48,10 @@ class Backend(Protocol):
         """
 
     def sort_events[R](self, files: Sequence[StoragePath], function: PartitionFunction[R]) -> list[R]:
-        """Call `function` on partitions of the rows of Arrow IPC files, which have `key`, `time` and `item`.
+        """Call `function` on partitions of the rows of Arrow IPC files, which have `item`, `key` and `time`.
 
-        The rows of one key are consecutive in one partition, ordered by `time`, then `item`. Temporary files
-        may be left beside `files`.
+        The rows of one key are consecutive in one partition, ordered by `time`, then by any further columns. Tied
+        rows keep their order in `files`, whatever their `item`. Temporary files may be left beside `files`.
         """
 
 

@@ -22,6 +22,9 @@ class TokenizedPartition(NamedTuple):
     has_ids: bool = False
     starts_with_token: bool = False
     ends_with_token: bool = False
+    # Of an event log. See `events/ties.py`.
+    ties_file: StoragePath | None = None  # None if no token is tied, or without `order_by`
+    is_unordered: bool = False  # whether the events of each sequence are all tied
 
 
 @dataclass

@@ -16,11 +16,15 @@ from sparkvec.storage.table_file import write_batches
 INTEGERS, TEXTS = st.integers(-3, 3), st.text("aő", min_size=1, max_size=2)
 
 
+def group_by_key(events):
+    return [[(item, *times) for item, _, *times in group] for _, group in groupby(events, itemgetter(1))]
+
+
 def list_sequences(batches):
     batches = list(batches)
     assert all(map(len, batches))
-    events = [(row["key"], row["time"], row["item"]) for batch in batches for row in batch.to_pylist()]
-    return [[event[1:] for event in group] for _, group in groupby(events, itemgetter(0))]
+    events = [tuple(row.values()) for batch in batches for row in batch.to_pylist()]
+    return group_by_key(events)
 
 
 @pytest.mark.parametrize("max_in_memory_bytes", [0, 10**9])
@@ -28,9 +32,10 @@ def list_sequences(batches):
     "columns",
     [
         (INTEGERS, INTEGERS, INTEGERS),
-        (TEXTS.map(str.encode), st.sampled_from([-(2**63), -1, 2**62, 2**63 - 1]), TEXTS),
-        (INTEGERS, st.sampled_from([-float("inf"), 0.25, 0.5, 1e300]), TEXTS),
-        (TEXTS.map(str.encode), INTEGERS.map(lambda number: Decimal(number) / 8), INTEGERS),
+        (TEXTS, TEXTS.map(str.encode), st.sampled_from([-(2**63), -1, 2**62, 2**63 - 1])),
+        (TEXTS, INTEGERS, st.sampled_from([-float("inf"), 0.25, 0.5, 1e300])),
+        (INTEGERS, TEXTS.map(str.encode), INTEGERS.map(lambda number: Decimal(number) / 8)),
+        (INTEGERS, st.just(0), st.integers(0, 1), st.sampled_from([0.5, 1.5])),
     ],
 )
 @settings(max_examples=12)
@@ -42,8 +47,8 @@ def test_sort_events_keeps_each_key_sorted_in_one_partition(tmp_path, monkeypatc
     monkeypatch.setattr(event_sort, "_SAMPLE_STEP", 3)
     monkeypatch.setattr(shuffle, "MAP_INPUT_BYTES", 2000)
     events = data.draw(st.lists(st.tuples(*columns), min_size=data.draw(st.sampled_from([30, 1])), max_size=60))
-    table = pa.table(list(map(pa.array, zip(*events, strict=True))), ["key", "time", "item"])
+    table = pa.table(list(map(pa.array, zip(*events, strict=True))), ["item", "key", "time", "time_1"][: len(columns)])
     directory = StoragePath.from_uri(tempfile.mkdtemp(dir=tmp_path))
     files = [write_batches(directory, table.schema, [batch]) for batch in table.to_batches(7)]
-    expected = [[event[1:] for event in group] for _, group in groupby(sorted(events), itemgetter(0))]
+    expected = group_by_key(sorted(events, key=itemgetter(slice(1, None))))  # `sorted` is stable
     assert sorted(chain(*InProcessBackend().sort_events(files, list_sequences))) == sorted(expected)

@@ -1,7 +1,6 @@
 """Event logs: normalizing the events for the backend's sort, then joining each key's items into sequences."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -15,29 +14,35 @@ from numpy.typing import NDArray
 from sparkvec.backends.cancellation import raise_if_cancelled
 from sparkvec.corpus.accounting import ScanResult, TokenizedPartition
 from sparkvec.corpus.counting_tasks import PARTITION_BYTES, SequenceChunk, get_location, write_partitions
-from sparkvec.corpus.events.times import DECIMAL_SECONDS_TYPE, convert_times, convert_to_decimal_seconds
-from sparkvec.corpus.readers.columns import CONVERSION_ERRORS, convert_tokens, decode_column
+from sparkvec.corpus.events.ids import convert_to_bytes, join_keys, normalize_items, normalize_keys
+from sparkvec.corpus.events.ties import write_ties
+from sparkvec.corpus.events.times import (
+    DECIMAL_SECONDS_TYPE,
+    convert_times,
+    convert_to_decimal_seconds,
+    find_number_range,
+)
+from sparkvec.corpus.readers.columns import CONVERSION_ERRORS
 from sparkvec.corpus.sources.tables import spool_batches
 from sparkvec.corpus.tokenizer import Tokenizer, is_text
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 from sparkvec.storage.table_file import iter_batches, write_batches
 
-# How databases, R, pandas and spreadsheets write a null. As a key, each would join unrelated events.
-_NULL_KEY_MARKERS = ("", "\\N", "NULL", "null", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "None")
+_SKIP_REASONS = frozendict(key="missing_group", item="missing_item")
 
 
 @dataclass(frozen=True)
 class EventColumns:
     item: str
     keys: Sequence[str]
-    time: str | None  # without it, events keep their input order
-    time_format: str | None = None
+    times: Sequence[str]  # without any, all events are tied
+    time_format: str | None = None  # of the first of `times`
 
 
 class EventFormat(NamedTuple):
-    schema: pa.Schema  # `item`, `key` and `time`
-    ticks_per_second: int
+    schema: pa.Schema  # `item`, `key`, `time`, and a column for each further `order_by` name
+    ticks_per_second: dict[str, int]  # of `time` and each column after it
 
 
 class EventFile(NamedTuple):
@@ -45,120 +50,97 @@ class EventFile(NamedTuple):
     format: EventFormat
 
 
-def _normalize_text_ids(values: pa.Array, null_markers: Sequence[str] = ("",)) -> pa.Array:
-    is_missing = pc.or_(pc.is_in(values, pa.array(null_markers, values.type)), pc.utf8_is_space(values))
-    values = pc.if_else(is_missing, None, values) if is_missing.true_count else values
-    # pandas writes every integer of a column as 104.0 once the column has a null.
-    if not pc.ends_with(values, ".0").false_count and not pc.match_substring_regex(values, r"^-?\d+\.0$").false_count:
-        values = pc.utf8_slice_codeunits(values, 0, -2)
-    return values.cast(pa.string())
-
-
-def _normalize_items(values: pa.Array) -> pa.Array:
-    values = convert_tokens(values)
-    return _normalize_text_ids(values) if is_text(values.type) else values
-
-
-def _normalize_keys(values: pa.Array) -> pa.Array:
-    """Integers as int64 and anything else as bytes, which every backend can sort."""
-    values = decode_column(values)
-    if "binary" in str(values.type) and not pa.types.is_nested(values.type):
-        return values.cast(pa.binary())
-    with suppress(*CONVERSION_ERRORS):
-        values = convert_tokens(values)
-    if pa.types.is_floating(values.type):
-        values = pc.if_else(pc.is_nan(values), None, values)
-    if values.type == pa.int64():
-        return values
-    return _normalize_text_ids(values.cast(pa.string()), _NULL_KEY_MARKERS).cast(pa.binary())
-
-
-def _convert_to_bytes(keys: pa.Array) -> pa.Array:
-    return keys.cast(pa.string()).cast(pa.binary()) if keys.type == pa.int64() else keys
-
-
-def _join_keys(columns: Sequence[pa.Array]) -> pa.Array:
-    """One key for each combination of values. The lengths keep (a, bc) and (ab, c) apart, whatever they contain."""
-    if len(columns) == 1:
-        return columns[0]
-    parts = list(map(_convert_to_bytes, columns))
-    lengths = [_convert_to_bytes(pc.binary_length(part).cast(pa.int64())) for part in parts[:-1]]
-    return pc.binary_join_element_wise(*lengths, *parts, b":")
-
-
-def _normalize_batch(
-    batch: pa.RecordBatch, columns: EventColumns, result: ScanResult
-) -> tuple[EventFormat, pa.RecordBatch]:
+def _normalize_batch(batch: pa.RecordBatch, columns: EventColumns) -> tuple[EventFormat, pa.RecordBatch]:
     location = get_location(batch, "The corpus")
     keys = []
+    times = {"time": pa.repeat(0, len(batch))}
+    ticks_per_second = {"time": 1}
     name = columns.item  # the column that is being converted, for the error message
     expected = "strings or integers"
     try:
-        items = _normalize_items(batch[name])
+        items = normalize_items(batch[name])
         for name in columns.keys:
-            keys.append(_normalize_keys(batch[name]))
-        if columns.time:
-            name = columns.time
-            expected = "numbers or times"
-            times, ticks_per_second = convert_times(batch[name], name, columns.time_format)
-        else:
-            times = pa.array(np.arange(len(batch)) + result.row_count)
-            ticks_per_second = 1
+            keys.append(normalize_keys(batch[name]))
+        expected = "numbers or times"
+        for index, name in enumerate(columns.times):
+            event_name = f"time_{index}" if index else "time"
+            time_format = None if index else columns.time_format
+            times[event_name], ticks_per_second[event_name] = convert_times(batch[name], name, time_format)
     except CONVERSION_ERRORS as error:
         raise SparkvecError(f"{location}: column {name!r} must hold {expected}: {error}.") from None
     except SparkvecError as error:
         raise SparkvecError(f"{location}: {error}") from None
-    events = pa.record_batch({"item": items, "key": _join_keys(keys), "time": times})
-    result.row_count += len(events)
-    for name, reason in (("key", "missing_group"), ("item", "missing_item"), ("time", "missing_time")):
-        if null_count := events[name].null_count:
-            result.skipped[reason] += null_count
-            events = events.filter(events[name].is_valid())
+    events = pa.record_batch({"item": items, "key": join_keys(keys), **times})
     return EventFormat(events.schema, ticks_per_second), events
 
 
 def write_events(
     columns: EventColumns, job_directory: StoragePath, batches: Iterator[pa.RecordBatch]
-) -> tuple[list[EventFile], ScanResult]:
-    """Write the complete events to files of one format and a bounded size, and count the others."""
+) -> tuple[list[EventFile], ScanResult, list[float]]:
+    """Write the complete events to files of one format and a bounded size, and count the others.
+
+    Also returns the result of `find_number_range` for each batch's first time column, concatenated.
+    """
     result = ScanResult()
-    normalized_batches = (_normalize_batch(batch, columns, result) for batch in batches)
-    nonempty_batches = ((event_format, events) for event_format, events in normalized_batches if len(events))
+    extreme_numbers: list[float] = []
+
+    def iter_complete_events() -> Iterator[tuple[EventFormat, pa.RecordBatch]]:
+        for batch in batches:
+            event_format, events = _normalize_batch(batch, columns)
+            if columns.times:
+                extreme_numbers.extend(find_number_range(batch[columns.times[0]], events["time"]))
+            result.row_count += len(events)
+            for name in ("key", "item", *event_format.ticks_per_second):
+                if null_count := events[name].null_count:
+                    result.skipped[_SKIP_REASONS.get(name, "missing_time")] += null_count
+                    events = events.filter(events[name].is_valid())
+            if len(events):
+                yield event_format, events
+
     files = []
-    for event_format, group in groupby(nonempty_batches, itemgetter(0)):
+    for event_format, group in groupby(iter_complete_events(), itemgetter(0)):
         paths = spool_batches((events for _, events in group), job_directory)
         files += [EventFile(path, event_format) for path in paths]
-    return files, result
+    return files, result, extreme_numbers
 
 
 def find_common_format(formats: Sequence[EventFormat]) -> EventFormat:
     """Types are inferred from the values, so they can differ between files and within one."""
-    general_types = {"item": pa.string(), "key": pa.binary(), "time": DECIMAL_SECONDS_TYPE}
-    has_one_unit = len({format.ticks_per_second for format in formats}) == 1
+    general_types = {"item": pa.string(), "key": pa.binary()}
+    ticks_per_second = dict(formats[0].ticks_per_second)
     fields = []
-    for name, general_type in general_types.items():
-        data_type, *other_types = {format.schema.field(name).type for format in formats}
-        is_mixed = other_types or (name == "time" and not has_one_unit)
-        fields.append((name, general_type if is_mixed else data_type))
-    return EventFormat(pa.schema(fields), formats[0].ticks_per_second if has_one_unit else 1)
+    for name in formats[0].schema.names:
+        types_and_units = {(format.schema.field(name).type, format.ticks_per_second.get(name)) for format in formats}
+        if len(types_and_units) == 1:
+            fields.append(formats[0].schema.field(name))
+        elif name in general_types:
+            fields.append((name, general_types[name]))
+        else:
+            fields.append((name, DECIMAL_SECONDS_TYPE))
+            ticks_per_second[name] = 1
+    return EventFormat(pa.schema(fields), ticks_per_second)
 
 
-def convert_event_file(target_format: EventFormat, file: EventFile, time_offset: int) -> StoragePath:
-    """Rewrite `file` in `target_format`, with `time_offset` added to its times."""
+def convert_event_file(target_format: EventFormat, file: EventFile) -> StoragePath:
+    """Rewrite `file` in `target_format`."""
     schema = target_format.schema
 
-    def convert_batch(events: pa.RecordBatch) -> pa.RecordBatch:
-        items, keys, times = events.columns
-        if times.type != schema.field("time").type:
-            try:
-                times = convert_to_decimal_seconds(times, file.format.ticks_per_second)
-            except pa.ArrowInvalid as error:
-                raise SparkvecError(f"The --order-by column has a value that is out of range: {error}.") from None
-        keys = keys if keys.type == schema.field("key").type else _convert_to_bytes(keys)
-        times = pc.add(times, time_offset) if time_offset else times
-        return pa.record_batch([items.cast(schema.field("item").type), keys, times], schema=schema)
+    def convert_column(name: str, values: pa.Array) -> pa.Array:
+        data_type = schema.field(name).type
+        unit = file.format.ticks_per_second.get(name)
+        if unit is None:
+            return convert_to_bytes(values) if data_type == pa.binary() else values.cast(data_type)
+        if (values.type, unit) == (data_type, target_format.ticks_per_second[name]):
+            return values
+        try:
+            return convert_to_decimal_seconds(values, unit)
+        except pa.ArrowInvalid as error:
+            raise SparkvecError(f"An --order-by column has a value that is out of range: {error}.") from None
 
-    if file.format == target_format and not time_offset:
+    def convert_batch(events: pa.RecordBatch) -> pa.RecordBatch:
+        return pa.record_batch([convert_column(name, events[name]) for name in schema.names], schema=schema)
+
+    if file.format == target_format:
         return file.path
     return write_batches(file.path.parent, schema, map(convert_batch, iter_batches(file.path)))
 
@@ -206,11 +188,43 @@ def _iter_sequence_chunks(
         yield SequenceChunk(_build_single_row(pending_items))
 
 
+def _find_ties(
+    events: pa.RecordBatch, previous_event: pa.RecordBatch | None, tokenizer: Tokenizer
+) -> NDArray[np.bool_]:
+    """For each token of `events`, whether its event has the key and the times of the previous token's event."""
+    rows = pa.concat_batches([previous_event or events[:1], events]).drop_columns("item")
+    is_tied = np.ones(len(events), bool)
+    for column in rows.columns:
+        is_tied &= pc.equal(column[1:], column[:-1]).to_numpy(zero_copy_only=False)
+    is_tied[0] &= previous_event is not None
+    if tokenizer.tokenizer == "whitespace":
+        return is_tied
+    # This tokenizer converts an item to any number of tokens.
+    offsets = tokenizer(pa.LargeListArray.from_arrays(np.arange(len(events) + 1), events["item"])).offsets
+    return np.asarray(np.diff(np.cumsum(~is_tied).repeat(np.diff(offsets)), prepend=0) == 0)
+
+
 def count_sorted_events(
     tokenizer: Tokenizer,
+    has_times: bool,
     session_gap: float | None,
     ticks_per_second: int,
     job_directory: StoragePath,
     batches: Iterator[pa.RecordBatch],
 ) -> list[TokenizedPartition]:
-    return write_partitions(_iter_sequence_chunks(batches, session_gap, ticks_per_second), tokenizer, job_directory)
+    tie_arrays = []
+
+    def iter_batches_recording_ties() -> Iterator[pa.RecordBatch]:
+        previous_event = None
+        for batch in batches:
+            tie_arrays.append(_find_ties(batch, previous_event, tokenizer))
+            previous_event = batch[-1:]
+            yield batch
+
+    events = iter_batches_recording_ties() if has_times else batches
+    partitions = write_partitions(
+        _iter_sequence_chunks(events, session_gap, ticks_per_second), tokenizer, job_directory
+    )
+    if has_times:
+        return write_ties(partitions, np.concatenate(tie_arrays))
+    return [partition._replace(is_unordered=True) for partition in partitions]

@@ -67,13 +67,14 @@ def test_events_match_reference_on_each_backend(
     )
     expected = []
     for _, group in groupby(
-        sorted(events, key=lambda event: event if order_by else event[:2]), lambda event: event[:2]
+        sorted(events, key=lambda event: event[:3] if order_by else event[:2]), lambda event: event[:2]
     ):
         for previous, event in pairwise([None, *group]):
             if not previous or (gap and event[2] - previous[2] > gap):
                 expected.append([])
             expected[-1].append(event[3])
     settings = {"column": "item", "group_by": ["user", "site"], "order_by": order_by, "session_gap": gap}
+    settings["preset"] = "text"
     assert sorted(runner.read_sequences(file, spark=optional_spark, **settings)) == sorted(expected)
     assert runner.rows == {"read": 400, "skipped": {}}
 
@@ -115,6 +116,61 @@ def test_events_have_equal_order_on_each_backend(optional_spark, runner, write_f
     file = write_file("a.csv", "\n".join(["user,at,item", *rows]))
     expected = runner.read_sequences(file, master="in-process", **EVENTS)
     assert runner.read_sequences(file, spark=optional_spark, **EVENTS) == expected
+
+
+@pytest.mark.parametrize("order_by", ["day,second", ["day", "second"]])
+def test_events_are_ordered_by_every_order_by_column(runner, write_file, tmp_path, order_by):
+    """The types of `second` differ between the files, and `time_format` applies only to `day`."""
+    file = write_file("a.csv", "user,day,second,item\nu,3/2/2024,9,c\nu,3/1/2024,800,b\nu,3/2/2024,,x\n")
+    other_file = write_file("b.csv", "user,day,second,item\nu,3/2/2024,10.5,d\nu,3/1/2024,90,a\n")
+    settings = EVENTS | {"order_by": order_by, "time_format": "%m/%d/%Y"}
+    assert runner.read_sequences([file, other_file], **settings) == [["a", "b", "c", "d"]]
+    assert runner.rows == {"read": 4, "skipped": {"missing_time": 1}}
+    with pytest.raises(SparkvecError, match=r"--session-gap needs one --order-by column.*'day', 'second'"):
+        runner.count_words(file, session_gap=60, **settings)
+
+
+@pytest.mark.parametrize("is_text", [False, True])
+@pytest.mark.parametrize(
+    ("times", "time_format"),
+    [
+        *(
+            ([(1_502_070_000 + seconds) * 10**exponent + 117 for seconds in (0, 1800, 3601)], unit)
+            for exponent, unit in ((3, "milliseconds"), (6, "microseconds"), (9, "nanoseconds"))
+        ),
+        ([1502070000117.0, 1502071800117.0, 1502073601117.0], "milliseconds"),
+        ([45352.5, 45352.520833334, 45352.55], "days"),
+        ([19783, 19783, 19784], "days"),
+        ([2460371.5, 2460371.51, 2460372.5], "days"),
+        ([20240229, 20240229, 20240301], "%Y%m%d"),
+        ([20240229.0, 20240229.0, 20240301.0], "%Y%m%d"),
+        ([20240229234500, 20240301001500, 20240301004501], "%Y%m%d%H%M%S"),
+    ],
+)
+def test_session_gap_needs_time_format_for_numbers_that_are_not_seconds(runner, times, time_format, is_text):
+    events = {"user": [1, 1, 1], "at": list(map(str, times)) if is_text else times, "item": [3, 2, 1]}
+    settings = EVENTS | {"preset": "text"}
+    assert runner.read_sequences(events, **settings) == [[3, 2, 1]]
+    with pytest.raises(SparkvecError, match=rf"'at' has numbers from .* Set --time-format {time_format},"):
+        runner.count_words(events, session_gap=1800, **settings)
+    assert runner.read_sequences(events, session_gap=1800, time_format=time_format, **settings) == [[3, 2], [1]]
+
+
+@pytest.mark.parametrize(
+    ("times", "time_format"),
+    [
+        ([0, 1800, 50_000], None),
+        ([1_502_070_000, 1_502_071_800, 1_502_073_601], None),
+        (["09:00:00", "09:30:00", "10:00:01"], None),
+        (pa.array([1502070000117, 1502071800117, 1502073601117], pa.timestamp("ms")), None),
+        ([40_000, 41_800, 43_601], "seconds"),
+        ([12000, 15000, 100000], "%H%M%S"),
+    ],
+)
+def test_session_gap_accepts_seconds_and_times(runner, times, time_format):
+    events = pa.table({"user": [1, 1, 1], "at": times, "item": [3, 2, 1]})
+    actual = runner.read_sequences(events, session_gap=1800, time_format=time_format, preset="text", **EVENTS)
+    assert actual == [[3, 2], [1]]
 
 
 def test_group_by_accepts_repeated_flags_commas_and_names_with_commas(runner, write_file):

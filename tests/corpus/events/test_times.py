@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from sparkvec.corpus.events.times import convert_times, convert_to_decimal_seconds
+from sparkvec.errors import SparkvecError
 
 # Each is 2024-03-05 09:07:00 UTC.
 SPARK_TIMESTAMPS = [
@@ -18,6 +19,8 @@ SPARK_TIMESTAMPS = [
 OTHER_TIMESTAMPS = [
     *("2024/03/05 09:07", "5.3.2024 9:07", "2024. 03. 05. 9:07", "Mar 5, 2024 9:07 AM", "05/Mar/2024:10:07:00 +0100"),
     *("Tue, 05 Mar 2024 09:07:00 GMT", "2024-03-05 09:07:00,000", "1709629620", "1709629620.0", "1.70962962e9"),
+    *("Tue Mar 05 10:07:00 +0100 2024", "Tue Mar  5 09:07:00 2024", "Tue Mar 5 09:07:00 UTC 2024", "Mar 5 9:07 2024"),
+    *("Tue 05 Mar 2024 09:07:00", "Tue Mar 05 2024 10:07:00 GMT+0100 (CET)", "2024-03-05 10:07:00 +0100 BST"),
 ]
 
 
@@ -48,6 +51,14 @@ def test_convert_times_reads_each_format_alone_and_mixed():
 )
 def test_convert_times_preserves_order(values):
     assert all(earlier < later for earlier, later in pairwise(convert_to_seconds(values)))
+
+
+@pytest.mark.parametrize("zone", ["BST", "IST", "CST", "AST", "ACT", "ART", "ECT", "NST", "SST", "MIT", "CDT"])
+def test_convert_times_rejects_ambiguous_zone(zone):
+    for text in (f"Tue Mar 05 09:07:00 {zone} 2024", f"2024-03-05 09:07:00 {zone}"):
+        with pytest.raises(SparkvecError, match=f"{text}.*ambiguous.*Europe/London.*--time-format"):
+            convert_to_seconds([text])
+    assert convert_to_seconds([text], f"%Y-%m-%d %H:%M:%S {zone}") == [1709629620]
 
 
 def test_convert_times_agrees_with_spark(spark):
