@@ -71,6 +71,15 @@ class CorpusSettings(BaseModel):
     holdout: Integer = declare_setting(
         0, "Leave this many last items of each sequence out of training, and evaluate on the last.", ge=0, le=10**6
     )
+    max_repeats: Integer | None = declare_setting(
+        None,
+        "Drop a token that already occurs this often among the previous 10, or in its basket. Default for items: 5.",
+        ge=1,
+        le=10**9,
+    )
+    skip_singletons: bool = declare_setting(
+        False, "Drop sequences of only one distinct token, which have no pair to train. Default for items: true."
+    )
     preset: Literal["text", "items"] | None = declare_setting(
         None, "The set of defaults. Default: items for events and for integer tokens, else text."
     )
@@ -113,8 +122,10 @@ class CorpusSettings(BaseModel):
             raise ValueError("events need both column and group_by, and usually order_by")
         if not self.order_by and (self.session_gap is not None or self.time_format):
             raise ValueError("session_gap and time_format need order_by")
-        if self.input_format == "counts" and (self.phrases or self.holdout):
-            raise ValueError("phrases and holdout need sequences, not input_format counts")
+        if self.input_format == "counts" and (self.phrases or self.holdout or self.max_repeats or self.skip_singletons):
+            raise ValueError(
+                "phrases, holdout, max_repeats and skip_singletons need sequences, not input_format counts"
+            )
         if self.phrases and self.holdout:
             raise ValueError("holdout evaluates single items, so it cannot be combined with phrases")
         return self
@@ -146,6 +157,8 @@ class CorpusOptions(TypedDict, total=False):
     phrases: int | None
     phrase_threshold: float | None
     holdout: int | None
+    max_repeats: int | None
+    skip_singletons: bool | None
     preset: Literal["text", "items"] | None
     config: PathLike | None
     master: str | None

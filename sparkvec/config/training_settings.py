@@ -24,6 +24,13 @@ class Settings(CorpusSettings):
         "random draws each radius from 1 to the window; fixed uses the window; row uses the whole sequence; forward "
         "is like random, but a word's input vector predicts only the words that follow it.",
     )
+    max_basket_size: Integer | None = declare_setting(
+        None,
+        "With window_mode row, split a longer sequence at random, into parts with about as many pairs as one of this "
+        "length. Default for items: 64.",
+        ge=2,
+        le=10**9,
+    )
     position_weights: bool = declare_setting(False, "CBOW learns a weight vector for each offset in the window.")
     subwords: bool = declare_setting(False, "Also train character n-grams, which give vectors to unseen words.")
     min_ngram: Integer = declare_setting(3, "With subwords, the characters in the shortest n-gram.", ge=1, le=32)
@@ -159,6 +166,7 @@ class TrainingOptions(CooccurrenceOptions, total=False):
     loss: Literal["negative", "hierarchical", "softmax"] | None
     dim: int | None
     window_mode: Literal["random", "fixed", "row", "forward"] | None
+    max_basket_size: int | None
     position_weights: bool | None
     subwords: bool | None
     min_ngram: int | None

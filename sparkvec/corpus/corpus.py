@@ -18,7 +18,7 @@ from sparkvec.corpus.encoding import Shard
 from sparkvec.corpus.scan import scan_files, unify_word_types
 from sparkvec.corpus.sources.arguments import CorpusSource, ScannedSource
 from sparkvec.corpus.sources.files import FileSource
-from sparkvec.corpus.vocabulary.building import build_vocabulary, encode_corpus, look_up_counts
+from sparkvec.corpus.vocabulary.building import build_vocabulary, check_id_spellings, encode_corpus, look_up_counts
 from sparkvec.corpus.vocabulary.dictionaries import Dictionaries
 from sparkvec.corpus.vocabulary.file import read_vocabulary, read_vocabulary_size, write_vocabulary
 from sparkvec.errors import SparkvecError
@@ -31,6 +31,13 @@ from sparkvec.storage.paths import StoragePath
 lazy from sparkvec.corpus.holdout import split_holdout
 lazy from sparkvec.corpus.phrases.detection import detect_phrases
 lazy from sparkvec.corpus.phrases.joining import write_phrases
+lazy from sparkvec.corpus.sequence_filter import (
+    ORDERED_REPEAT_SPAN,
+    UNLIMITED,
+    FilterResult,
+    SequenceFilter,
+    filter_sequences,
+)
 
 log = logging.getLogger(__name__)
 
@@ -132,6 +139,22 @@ class Corpus:
             return partitions, assign_part_names("phrases", [write_phrases(output_directory, phrases)])
         return partitions, {}
 
+    def _filter_partitions(self, partitions: list[TokenizedPartition], backend: Backend) -> FilterResult:
+        """Apply `max_repeats` and `skip_singletons`."""
+        settings = self.settings
+        span = UNLIMITED if settings.group_by and not settings.order_by else ORDERED_REPEAT_SPAN
+        rules = SequenceFilter(settings.max_repeats or UNLIMITED, span, settings.skip_singletons)
+        result = filter_sequences(partitions, rules, backend, self.writer.allocate_job_directory())
+        if not any(partition.token_count for partition in result.partitions):
+            raise SparkvecError(
+                "No training pairs: no sequence holds two different items. Put a session in each row (--group-by does "
+                "so for events), raise any --session-gap, or lower any --holdout."
+            )
+        if result.repeat_count or result.singleton_count:
+            counts = (f"{result.repeat_count:,}", f"{result.singleton_count:,}")
+            log.info("Dropped %s tokens beyond max_repeats, and %s in sequences of a single item", *counts)
+        return result
+
     def scan_input(self) -> list[TokenizedPartition]:
         """Scan the input, and commit its vocabulary. A cached vocabulary is never combined with a new scan."""
         source = self._source
@@ -155,16 +178,23 @@ class Corpus:
             log_level = logging.WARNING if result.skipped.total() > result.row_count / 2 else logging.INFO
             log.log(log_level, "Counted the input: %s", result.describe_rows())
             partitions, other_files = self._transform_partitions(partitions, backend)
+            repeat_count = singleton_count = 0
+            if self.settings.max_repeats or self.settings.skip_singletons:
+                partitions, repeat_count, singleton_count = self._filter_partitions(partitions, backend)
             token_count = sum(partition.token_count for partition in partitions)
             self._dictionaries = Dictionaries([partition.counts_file for partition in partitions], backend)
             release_memory()
             vocabulary = build_vocabulary(partitions, self._dictionaries, self.settings, pretrained_counts)
             self._check_cached_vocabulary(vocabulary)
+            if pretrained_counts is not None and self.settings.preset == "items":
+                check_id_spellings(vocabulary["word"], pretrained_counts["word"])
             counts = _subtract_counts(vocabulary, pretrained_counts)
             dropped_token_count = token_count - int(counts.sum())
             metadata: StageMetadata = {
                 "token_count": token_count,
                 "dropped_token_count": dropped_token_count,
+                "repeated_token_count": repeat_count,
+                "singleton_token_count": singleton_count,
                 "rows": result.summarize_rows(),
                 "is_accumulated": pretrained_counts is not None,
                 "is_corpus_directory": isinstance(source, FileSource) and source.is_output_directory,

@@ -16,10 +16,13 @@ def get_preset_settings(settings: Settings) -> dict[str, Any]:
     if settings.preset != "items":
         return {}
     defaults: dict[str, Any] = {"min_count": 1, "init_weight": 3.0}  # many epochs would overfit a small refresh
+    if settings.input_format != "counts":
+        defaults |= {"max_repeats": 5, "skip_singletons": True}
     if settings.model == "glove":
         return defaults
     is_unordered = settings.group_by and not settings.order_by
     defaults |= {"sample": 0, "window": 10, "window_mode": "row" if is_unordered else "forward"}
+    defaults["max_basket_size"] = 64
     if settings.loss != "hierarchical":
         defaults |= {"keep_output": True, "embedding": "sum"}
     if (settings.model, settings.loss) == ("skipgram", "negative"):

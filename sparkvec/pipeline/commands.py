@@ -53,7 +53,8 @@ def _build_vectors(context: TrainingContext, corpus: Corpus, scorer: EpochScorer
     metrics["seconds"] = {"start": corpus.backend.start_seconds} | corpus.stage_seconds | metrics["seconds"]
     metrics["tokens_per_second"] = settings.epoch_count * int(context.counts.sum()) / metrics["seconds"]["train"]
     metrics["plan"] = plan_summary
-    metrics |= {name: writer.stages["vocab"].metadata.get(name) for name in ("rows", "dropped_token_count")}
+    counter_names = ("rows", "dropped_token_count", "repeated_token_count", "singleton_token_count")
+    metrics |= {name: writer.stages["vocab"].metadata.get(name) for name in counter_names}
     last_epoch, contents = scorer.score_finished_vectors(files, metrics) if scorer else (None, {})
     files |= writer.write_files(contents | {"metrics.json": json.dumps(metrics, indent=1).encode()})
     writer.commit_stage("vectors", files, {"plan": plan_summary})

@@ -41,6 +41,7 @@ from sparkvec.run_directory.manifest import (
 from sparkvec.run_directory.reader import RunReader
 from sparkvec.run_directory.writer import RunWriter, acquire_run_directory, create_temporary_directory
 from sparkvec.storage.paths import StoragePath, generate_unique_path, translate_system_errors
+from sparkvec.training.planner import check_max_memory
 from sparkvec.training.warm_start import (
     compute_init_fingerprint,
     get_inherited_settings,
@@ -67,6 +68,17 @@ def _list_output_names(settings: Settings, request: Request) -> list[str]:
     return [name for name in RUN_OUTPUT_NAMES if is_written.get(name, True)]
 
 
+def _check_holdout_is_unseen(init: str, holdout: int, corpus_fingerprint: str) -> None:
+    """Reject a warm start from a run on the same corpus that withheld fewer than `holdout` items of each sequence."""
+    run = RunReader.try_open(init)
+    cache_key = run.stages["vectors"].cache_key if run and "vectors" in run.stages else {}
+    if cache_key.get("corpus_fingerprint") == corpus_fingerprint and cache_key.get("holdout", 0) < holdout:
+        raise SparkvecError(
+            f"--init was trained on this corpus, including items that --holdout {holdout} withholds, so the scores "
+            f"would be too high. Train that model with --holdout {holdout} too, or omit --init or --holdout."
+        )
+
+
 class Pipeline:
     """A command whose settings are resolved and whose inputs are identified. It has written no result yet."""
 
@@ -90,6 +102,9 @@ class Pipeline:
         # In rising precedence: the model's defaults, the preset's, those of the inputs, the explicit and stored ones.
         values = input_settings | request.explicit_settings | stored_settings
         settings = resolve_settings(values)
+        stored_limits = [spec.settings.get("max_memory") for spec in self._manifest.list_specs("vectors")]
+        if request.overwrite or settings.max_memory not in stored_limits:  # a run always resumes with its own limit
+            check_max_memory(settings)
         self._source: CorpusSource = source_run or open_source(
             request.corpus, settings, backends, self.root, temporary_directory
         )
@@ -100,7 +115,10 @@ class Pipeline:
         run = RunReader(self.root, self._manifest)
         matcher = Format1Matcher(run, self._source, self.settings.init, request.overwrite, backends)
         self._is_same_input = cache(matcher.matches_fingerprint)
-        specs = build_stage_specs(self.settings, self._compute_fingerprints(), includes_training)
+        fingerprints = self._compute_fingerprints()
+        if pretrained and self.settings.holdout:
+            _check_holdout_is_unseen(str(init), self.settings.holdout, fingerprints["corpus_fingerprint"])
+        specs = build_stage_specs(self.settings, fingerprints, includes_training)
         manifests = [source_run.manifest, self._manifest] if source_run else [self._manifest]
         self.specs: dict[str, StageSpec] = adopt_stored_keys(specs, manifests, self._is_same_input)
 
@@ -160,7 +178,13 @@ class Pipeline:
         pretrained_counts = get_pretrained_counts(self.pretrained_vectors[0]) if self.pretrained_vectors else None
         pretrained_phrases = self.pretrained_vectors[0].phrases if self.pretrained_vectors else None
         with acquire_run_directory(
-            root, self.specs, output_names, self._request.overwrite, "run", self._find_obsolete_stages
+            root,
+            self.specs,
+            output_names,
+            self._request.overwrite,
+            "run",
+            self._find_obsolete_stages,
+            self._request.explicit_settings,
         ) as writer:
             search_permissions = self._corpus_permissions >> 2 & 0o11  # for the group and others, if they may read
             (root / STAGING_DIRECTORY).restrict_permissions(self._corpus_permissions | search_permissions)

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from sparkvec.backends.protocol import Resources
-from sparkvec.backends.worker_memory import format_byte_size
 from sparkvec.config import Settings
 from sparkvec.corpus.corpus import Corpus
 from sparkvec.models.presets import derive_preset_settings
@@ -57,20 +56,15 @@ def plan_training(settings: Settings, corpus: Corpus, is_epoch_aligned: bool) ->
     has_working_sets = None
     if checkpoint := corpus.writer.checkpoint:
         settings = settings.model_copy(update=checkpoint.metadata.plan)
+        if settings.max_memory == checkpoint.settings.get("max_memory"):  # its rounds were planned for this limit
+            settings = settings.model_copy(update={"max_memory": None})
         is_epoch_aligned = checkpoint.metadata.is_epoch_aligned
         has_working_sets = checkpoint.metadata.has_working_sets
     cost_model = TRAINERS[settings.model].create_cost_model(settings, corpus)
     resources = corpus.backend.resources
     if settings.holdout and not is_epoch_aligned and not checkpoint:
         is_epoch_aligned = _is_alignment_cheap(cost_model, resources)
-    plan = make_plan(cost_model, resources, is_epoch_aligned, has_working_sets)
-    if settings.max_memory_bytes and plan.process_bytes > settings.max_memory_bytes:
-        log.warning(
-            "--max-memory %s limits only the model's rows: with its libraries and buffers, a process may reach %s",
-            settings.max_memory,
-            format_byte_size(plan.process_bytes),
-        )
-    return plan
+    return make_plan(cost_model, resources, is_epoch_aligned, has_working_sets)
 
 
 def create_training_context(

@@ -39,7 +39,10 @@ def _find_conflicts(stored_settings: Json, explicit_settings: Json) -> Json:
 def inherit_stored_settings(
     explicit_settings: Json, defaults: Json, root: StoragePath, manifest: Manifest, includes_training: bool
 ) -> Json:
-    """The settings of the stages in `root` that the command needs. An explicit one that differs is an error."""
+    """The settings of the stages in `root` that the command needs. An explicit one that differs is an error.
+
+    A setting that was explicit and is now omitted is not inherited. It takes its default, and so changes the cache key.
+    """
     inherited: Json = {}
 
     def inherit_stage(stage_name: str, setting_names: Iterable[str]) -> bool:
@@ -59,7 +62,11 @@ def inherit_stored_settings(
         settings = resolve_settings(defaults | inherited | explicit_settings)
         for stage_name, setting_names in list_stages(settings, includes_training=False).items():
             inherit_stage(stage_name, setting_names)
-    return inherited
+    target_stage = "vectors"
+    if not includes_training:
+        target_stage = list(list_stages(resolve_settings(defaults | inherited | explicit_settings), False))[-1]
+    omitted_names = set(manifest.get_explicit_settings(target_stage)) - explicit_settings.keys()
+    return {name: value for name, value in inherited.items() if name not in omitted_names}
 
 
 def inherit_source_settings(explicit_settings: Json, source: RunReader) -> Json:

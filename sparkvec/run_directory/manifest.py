@@ -32,11 +32,13 @@ type Json = dict[str, Any]
 
 
 class StageMetadata(TypedDict, total=False):
-    """Each stage has its own group of these keys. Format 1 lacks some of the vocabulary's."""
+    """Each stage has its own group of these keys. Earlier versions wrote only some of the vocabulary's."""
 
     # vocab
     token_count: int
     dropped_token_count: int  # by min_count and max_vocab
+    repeated_token_count: int  # dropped by max_repeats
+    singleton_token_count: int  # dropped by skip_singletons
     rows: Json  # as in metrics.json
     is_accumulated: bool  # the counts include those of a pretrained model
     is_corpus_directory: bool  # the run directory also holds the corpus's files
@@ -126,6 +128,7 @@ class PendingRun:
     stages: dict[str, StageRecord] = field(default_factory=dict)
     checkpoint: StageRecord[CheckpointMetadata] | None = None  # of the target stage
     failed: bool = False  # its input was rejected, so a corrected command may differ from it
+    explicit_settings: list[str] = field(default_factory=list)  # the names of those that the command set
 
     def __post_init__(self) -> None:
         if not self.specs:
@@ -153,6 +156,8 @@ class Manifest:
     stages: dict[str, StageRecord] = field(default_factory=dict)
     pending: PendingRun | None = None
     publication: Publication | None = None
+    # The `explicit_settings` of the command that published each target stage. Versions up to 0.2.0 recorded none.
+    explicit_settings: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def result(self) -> StageRecord | None:
@@ -169,6 +174,12 @@ class Manifest:
         if self.pending and not self.pending.failed and stage_name in self.pending.specs:
             specs.append(self.pending.specs[stage_name])
         return specs
+
+    def get_explicit_settings(self, stage_name: str) -> list[str]:
+        """The settings that were explicit in the command whose target stage is the first of `list_specs`."""
+        if stage_name not in self.stages and self.pending and self.pending.target_stage == stage_name:
+            return self.pending.explicit_settings
+        return self.explicit_settings.get(stage_name, [])
 
     def get_published_names(self) -> set[str]:
         return {name for stage in self.stages.values() for name in stage.files}
@@ -201,6 +212,8 @@ def parse_manifest(data: bytes, path: StoragePath) -> Manifest | None:
             if checkpoint := pending["checkpoint"]:
                 checkpoint = StageRecord(**checkpoint | {"metadata": CheckpointMetadata(**checkpoint["metadata"])})
             manifest.pending = PendingRun(specs, _parse_stage_records(pending["stages"]), checkpoint, pending["failed"])
+            manifest.pending.explicit_settings = list(pending.get("explicit_settings", ()))
+        manifest.explicit_settings = dict(document.get("explicit_settings", {}))
         if publication := document["publication"]:
             manifest.publication = Publication(**publication)
     except (ValueError, KeyError, TypeError, AttributeError) as error:

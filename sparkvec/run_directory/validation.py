@@ -21,7 +21,8 @@ def build_conflict_error(root: StoragePath, stored_key: Json, requested_key: Jso
         if stored_key.get(name) != requested_key.get(name)
     )
     return SparkvecError(
-        f"{root} holds a different run ({differences}). Choose another --out, or add --overwrite to replace it."
+        f"{root} holds a different run ({differences}). Repeat that run's command, choose another --out, or add "
+        "--overwrite to replace it."
     )
 
 

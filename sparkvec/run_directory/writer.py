@@ -38,13 +38,13 @@ def copy_files(directory: str, files: Iterable[StoragePath], job_directory: Stor
 class RunWriter:
     """A run directory whose lock this driver holds. Create one with `acquire_run_directory`."""
 
-    def __init__(self, lock: RunLock, manifest: Manifest, specs: dict[str, StageSpec]) -> None:
+    def __init__(self, lock: RunLock, manifest: Manifest, pending: PendingRun) -> None:
         self.root = lock.root
         self.job_root = lock.root / STAGING_DIRECTORY / "jobs"
-        self.specs = specs
+        self.specs = pending.specs
         self._lock = lock
         self._manifest = manifest
-        self._pending = PendingRun(specs)
+        self._pending = pending
         self._commit_counter = itertools.count()
 
     @property
@@ -114,6 +114,9 @@ class RunWriter:
         stages = retained | stages
         manifest.publication = plan_publication(self.root, manifest, stages)
         manifest.stages = stages
+        for name in self.specs.keys() - {self._pending.target_stage}:
+            manifest.explicit_settings.pop(name, None)  # these stages may have been rebuilt
+        manifest.explicit_settings[self._pending.target_stage] = self._pending.explicit_settings
         manifest.pending = None
         self._commit()
         self._finish_publication()
@@ -189,6 +192,7 @@ def acquire_run_directory(
     overwrite: bool,
     artifact_type: str = "run",
     check_manifest: Callable[[Manifest], object] = lambda _: None,
+    explicit_settings: Iterable[str] = (),
 ) -> Iterator[RunWriter]:
     """Lock the directory `out`, and reuse its finished stages whose cache keys match.
 
@@ -199,6 +203,7 @@ def acquire_run_directory(
         overwrite: Replace stages with other cache keys, and recompute the target stage.
         artifact_type: Directories of different types never mix.
         check_manifest: Raises `SparkvecError` to reject the directory before anything is written.
+        explicit_settings: The names of the settings that the user has set.
     """
     root = StoragePath.from_uri(out)
     specs = {name: StageSpec(**json.loads(json.dumps(vars(spec)))) for name, spec in specs.items()}
@@ -215,7 +220,7 @@ def acquire_run_directory(
     except SparkvecError:
         lock.release()
         raise
-    writer = RunWriter(lock, manifest, specs)
+    writer = RunWriter(lock, manifest, PendingRun(specs, explicit_settings=sorted(explicit_settings)))
     writer._start_pending_run(overwrite)
     try:
         yield writer

@@ -10,7 +10,7 @@ from sparkvec.run_directory.manifest import Json, assign_part_names
 from sparkvec.run_directory.writer import copy_files
 from sparkvec.storage.array_file import read_arrays
 from sparkvec.storage.paths import StoragePath
-from sparkvec.training.export_tasks import check_weights, export_shard
+from sparkvec.training.export_tasks import export_shard
 from sparkvec.training.trainer import ModelExport, TrainingContext
 from sparkvec.training.warm_start import GLOBAL_PARAMETER_DIRECTORY
 from sparkvec.vectors import Vectors
@@ -31,7 +31,7 @@ def write_vector_files(
     job_directory = context.allocate_job_directory()
     vocabulary_files = context.stages["vocab"].files
     task = partial(
-        export_shard, export.read_shard, len(directories), vocabulary_files, context.settings.rate, job_directory
+        export_shard, export.read_shard, len(directories), vocabulary_files, context.weight_limit, job_directory
     )
     shard_files = context.backend.map_tasks(task, _select_shards(context, row_count))
     files = dict(export.extra_files)
@@ -47,7 +47,7 @@ def read_first_vectors(context: TrainingContext, export: ModelExport, stored_set
     matrices = np.empty((2 if settings.keep_output else 1, row_count, settings.dim), np.float32)
     for shard_index, rows in _select_shards(context, row_count):
         for matrix, values in zip(matrices, export.read_shard(shard_index), strict=False):
-            check_weights(values, settings.rate)
+            context.weight_limit.check_weights(values)
             matrix[rows] = values[: row_count - rows.start]
     vocabulary = read_vocabulary(context.stages["vocab"].files, slice(row_count))
     keys = vocabulary["word"].combine_chunks()

@@ -29,7 +29,7 @@ MAX_SCALING_THREAD_COUNT = 16  # of one replica; each further thread is assumed 
 DRIVER_BYTES_PER_WORD = 60  # the counts and the tables, during training
 EXTRA_DRIVER_BYTES_PER_WORD = 120  # for a warm start, and again for subwords
 MAX_LOCAL_MEMORY_FRACTION = 0.75  # that working sets are sized for; the page cache and other programs need the rest
-MIN_MODEL_LIMIT_BYTES = 64 << 20  # what a `max_memory` below the fixed overhead still leaves for rows
+EXTRA_REPLICA_BYTES = 300 << 20  # the buffers of each further replica in the same process
 
 
 class CountHistogram(NamedTuple):
@@ -174,6 +174,20 @@ def _estimate_driver_bytes(settings: Settings, vocabulary_size: int) -> int:
     return (DRIVER_BYTES_PER_WORD + extra_bytes) * vocabulary_size
 
 
+def check_max_memory(settings: Settings) -> None:
+    """Reject a `max_memory` that no command can meet, before the corpus is read."""
+    if settings.max_memory_bytes and settings.max_memory_bytes <= WORKER_BYTES:
+        raise SparkvecError(
+            f"--max-memory is {settings.max_memory}, but a process needs {format_byte_size(WORKER_BYTES)} for its "
+            "libraries and buffers, besides the model. Raise it, for example to 1g."
+        )
+
+
+def _compute_row_limit(settings: Settings, overhead_bytes: int, replica_count: int) -> float:
+    """What `max_memory` leaves for the rows of each of `replica_count` replicas in one process."""
+    return (settings.max_memory_bytes - overhead_bytes) / replica_count if settings.max_memory_bytes else math.inf
+
+
 def _build_candidate(
     cost_model: CostModel, resources: Resources, replica_count: int, layout: _RoundLayout
 ) -> _Candidate:
@@ -195,10 +209,8 @@ def _build_candidate(
         replicas_per_process = concurrent_replica_count
         available_bytes = MAX_LOCAL_MEMORY_FRACTION * resources.memory_bytes - driver_bytes
     available_bytes -= _estimate_idle_bytes(BUSY_WORKER_BYTES, concurrent_replica_count, resources.worker_count)
-    explicit_limit = math.inf
-    if max_bytes := settings.max_memory_bytes:
-        replica_bytes = (max_bytes - driver_bytes) / replicas_per_process
-        explicit_limit = max(replica_bytes - WORKER_BYTES, min(max_bytes, MIN_MODEL_LIMIT_BYTES))
+    overhead_bytes = driver_bytes + WORKER_BYTES + (replicas_per_process - 1) * EXTRA_REPLICA_BYTES
+    explicit_limit = _compute_row_limit(settings, overhead_bytes, replicas_per_process)
     max_model_bytes = min(available_bytes / concurrent_replica_count - WORKER_BYTES, explicit_limit)
 
     placement = Placement(replica_count, thread_count, wave_count, resources.slot_count, *layout, max_model_bytes)
@@ -206,7 +218,7 @@ def _build_candidate(
     plan = replace(
         plan,
         executor_memory_bytes=_estimate_executor_bytes(plan, concurrent_replica_count, resources.worker_count),
-        process_bytes=driver_bytes + replicas_per_process * plan.memory_bytes,
+        process_bytes=overhead_bytes + replicas_per_process * (plan.memory_bytes - WORKER_BYTES),
         is_epoch_aligned=layout.is_epoch_aligned,
     )
     return _Candidate(plan, concurrent_replica_count, plan.memory_bytes - WORKER_BYTES <= explicit_limit)

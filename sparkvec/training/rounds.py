@@ -5,6 +5,7 @@ import math
 import time
 from dataclasses import replace
 
+from sparkvec.backends.machine import release_memory
 from sparkvec.run_directory.manifest import CheckpointMetadata, Json, assign_part_names
 from sparkvec.run_directory.writer import RunWriter
 from sparkvec.storage.paths import StoragePath
@@ -69,6 +70,7 @@ def train_in_rounds(
             start, stop = map(trainer.get_progress, (round_index, round_index + 1))
             with display.monitor_job(job_directory, plan.replica_count, start, stop):
                 state, results = trainer.train_round(round_index, state, job_directory)
+            release_memory()  # in-process, the allocators would keep what the replicas freed
             for result in results:
                 add_losses(loss_totals, result.losses)
             metadata = replace(

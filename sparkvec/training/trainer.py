@@ -17,9 +17,12 @@ from sparkvec.numerics.arrow_conversion import to_numpy
 from sparkvec.numerics.layout import Float32Array, Float64Array, Int64Array
 from sparkvec.run_directory.manifest import Json
 from sparkvec.storage.paths import StoragePath, generate_unique_path
+from sparkvec.training.export_tasks import WeightLimit
 from sparkvec.training.planner import CostModel, Plan, partition_model_rows
 from sparkvec.training.progress_reporting import ReplicaResult
 from sparkvec.vectors import Vectors
+
+MAX_WEIGHT_RATIO = 50  # converged weights are near 1, and reach about 10 with a high rate and no decay
 
 type CheckpointFiles = dict[str, Sequence[StoragePath]]  # by directory, all the files from which the next round starts
 
@@ -57,6 +60,15 @@ class TrainingContext:
         rows = pc.index_in(words, self.pretrained_vectors[0].keys.cast(words.type)).fill_null(-1)
         release_memory()  # the hash table of the keys
         return np.asarray(rows.to_numpy(), np.int64)
+
+    @cached_property
+    def weight_limit(self) -> WeightLimit:
+        """A warm start may have any scale. Its output vectors are as much smaller as its vectors are larger."""
+        scale = max(1, (self.settings.initial_scale or 0) / self.settings.dim)
+        if self.pretrained_vectors:
+            peak = max(float(np.abs(rows).max()) for _, rows in self.pretrained_vectors[0].iter_blocks())
+            scale = max(scale, peak, 1 / max(peak, 1e-3))
+        return WeightLimit(MAX_WEIGHT_RATIO * scale, self.settings.rate)
 
     def allocate_job_directory(self) -> StoragePath:
         return generate_unique_path(self.job_root)

@@ -20,13 +20,13 @@ from sparkvec.run_directory.reader import RunReader
 from sparkvec.search.lazy_matrix import VALUES_PER_CHUNK, LazyMatrix, RowSource, partition_rows
 from sparkvec.storage.array_file import read_arrays, write_arrays
 from sparkvec.storage.paths import StoragePath
-from sparkvec.training.export_tasks import MAX_ABSOLUTE_WEIGHT
 from sparkvec.training.row_routing import RoutedRows, sort_chunk
 from sparkvec.training.shard_runner import ShardRunner
 from sparkvec.vectors import Vectors
 from sparkvec.vectors.model import TOKENIZER_SETTINGS
 
 GLOBAL_PARAMETER_DIRECTORY = "global_parameters"
+MAX_PRETRAINED_WEIGHT = 5000
 KEYS_PER_BATCH = 1 << 16
 ESTIMATED_MIN_COUNT = 100  # of a vector file's last word; published files are cut off far above the usual min_count
 
@@ -54,9 +54,9 @@ def load_pretrained_vectors(pretrained: Vectors, settings: Settings) -> list[Vec
     assert settings.init
     if settings.dim != pretrained.dim:
         raise SparkvecError(f"--init has dim {pretrained.dim}, but --dim is {settings.dim}. Omit --dim.")
-    if not all(np.abs(rows).max() < MAX_ABSOLUTE_WEIGHT / 2 for _, rows in pretrained.iter_blocks()):
+    if not all(np.abs(rows).max() < MAX_PRETRAINED_WEIGHT for _, rows in pretrained.iter_blocks()):
         raise SparkvecError(
-            f"--init has values that are not finite, or above {MAX_ABSOLUTE_WEIGHT / 2:g}. Scale it down."
+            f"--init has values that are not finite, or above {MAX_PRETRAINED_WEIGHT:g}. Scale it down."
         )
     objective_names = ["model", "loss", "logit_offset", "position_weights"]
     if settings.position_weights:

@@ -97,7 +97,7 @@ def test_load_checkpoint_retries_when_driver_replaces_checkpoint(dataset, tmp_pa
 
     def train_then_export(*arguments):
         monkeypatch.undo()
-        interrupt_training(3, **options)
+        interrupt_training(3, **options, **SETTINGS)
         return write_vector_files(*arguments)
 
     monkeypatch.setattr(checkpoint, "write_vector_files", train_then_export)

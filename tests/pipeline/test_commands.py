@@ -41,7 +41,7 @@ def test_train_logs_and_records_derived_defaults(corpus, tmp_path, caplog):
         sample = sparkvec.train(corpus, tmp_path / "out", dim=8).settings["sample"]
     assert sample > 1e-4 and f"sample = {sample:g}" in caplog.text
     matrix_bytes = read_matrix_bytes(tmp_path / "out")
-    assert sparkvec.train(corpus, tmp_path / "out", sample=sample).matrix.tobytes() == matrix_bytes
+    assert sparkvec.train(corpus, tmp_path / "out", dim=8, sample=sample).matrix.tobytes() == matrix_bytes
 
 
 def test_train_reuses_stored_counts(corpus, tmp_path, monkeypatch):

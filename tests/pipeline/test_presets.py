@@ -15,19 +15,19 @@ EVENTS = pa.table({"user": [1, 1, 1, 2, 2], "time": range(5), "item": list("abca
 @pytest.mark.parametrize(
     ("name", "content", "is_item_log"),
     [
-        ("a.txt", b"12 -3\n" * 20_000 + b"7", True),
-        ("a.txt.gz", gzip.compress(b"1 2\n" * 5 + b"7"), True),
-        ("a.jsonl", b'{"items": [1, 2]}\n' * 5 + b'{"items": [7]}', True),
-        ("a.csv", b"items\n" + b'"[1, 2]"\n' * 5 + b"[7]", True),
-        ("a.txt", b"1 2.5\n" * 5 + b"7", False),
-        ("a.txt", b"in 1984\n" * 5 + b"7", False),
+        ("a.txt", b"12 -3\n" * 20_000 + b"7 8", True),
+        ("a.txt.gz", gzip.compress(b"1 2\n" * 5 + b"7 8"), True),
+        ("a.jsonl", b'{"items": [1, 2]}\n' * 5 + b'{"items": [7, 8]}', True),
+        ("a.csv", b"items\n" + b'"[1, 2]"\n' * 5 + b'"[7, 8]"', True),
+        ("a.txt", b"1 2.5\n" * 5 + b"7 8", False),
+        ("a.txt", b"in 1984\n" * 5 + b"7 8", False),
     ],
     ids=range(6),
 )
 def test_vocab_keeps_rare_tokens_only_in_files_of_integers(tmp_path, name, content, is_item_log):
     (tmp_path / name).write_bytes(content)
     sparkvec.vocab(tmp_path / name, tmp_path / "out")
-    assert len(read_word_counts(tmp_path / "out")) == 2 + is_item_log
+    assert len(read_word_counts(tmp_path / "out")) == (4 if is_item_log else 2)
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,10 @@ def test_text_preset_restores_text_defaults_and_warm_start_keeps_it(tmp_path):
     assert sparkvec.train([[1, 2]] * 5, init=tmp_path, epochs=1).settings["preset"] == "text"
 
 
-def test_repeated_command_keeps_stored_preset(tmp_path):
-    checksum = sparkvec.train([[1, 2]] * 5, tmp_path, dim=32, epochs=1, preset="text").checksum()
+def test_repeated_command_keeps_stored_preset(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sparkvec.pipeline.context.has_integer_tokens", lambda *_: False)
+        checksum = sparkvec.train([[1, 2]] * 5, tmp_path).checksum()
     assert sparkvec.train([[1, 2]] * 5, tmp_path).checksum() == checksum
 
 

@@ -68,10 +68,10 @@ def test_repeated_command_writes_nothing(corpus, out, command):
     assert snapshot_modification_times(out) != before
 
 
-def test_repeated_command_takes_other_settings_from_manifest(corpus, out, monkeypatch):
+def test_repeated_command_keeps_defaults_of_its_run(corpus, out, monkeypatch):
     checksum = sparkvec.train(corpus, out, model="cbow", dim=8, min_count=2).checksum()
     monkeypatch.setattr(Word2VecTrainer, "get_default_settings", lambda _: {"rate": 0.01, "window": 2})
-    assert sparkvec.train(corpus, out, dim=8).checksum() == checksum
+    assert sparkvec.train(corpus, out, model="cbow", dim=8, min_count=2).checksum() == checksum
     assert sparkvec.train(corpus, out, dim=8, overwrite=True).settings["window"] == 2
 
 
@@ -85,7 +85,7 @@ def test_interrupted_run_resumes_after_default_changes_and_setting_is_added(corp
     monkeypatch.setattr(Word2VecTrainer, "get_default_settings", lambda _: {"rate": 0.01})
     with pytest.raises(SparkvecError, match="lowercase = False, not True"):
         sparkvec.train(corpus, out, lowercase=True)
-    sparkvec.train(corpus, out, threads=1)
+    sparkvec.train(corpus, out, dim=8, rounds=2, threads=1)
     assert read_matrix_bytes(out) == read_matrix_bytes(tmp_path / "baseline")
 
 
@@ -95,6 +95,41 @@ def test_train_rejects_different_explicit_setting(corpus, out):
     with pytest.raises(SparkvecError, match=r"\(window = 5, not 3\).*--overwrite"):
         sparkvec.train(corpus, out, window=3)
     assert snapshot_directory(out) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "settings", "difference"),
+    [
+        (sparkvec.train, {"model": "cbow", "dim": 32}, "model = 'cbow', not 'skipgram'.*dim = 32, not 100"),
+        (sparkvec.train, {"holdout": 1}, "holdout = 1, not 0"),
+        (sparkvec.vocab, {"min_count": 2}, "min_count = 2, not 5"),
+        (sparkvec.cooccur, {"window": 3}, "window = 3, not 10"),
+    ],
+)
+def test_command_rejects_omitted_explicit_setting(corpus, out, command, settings, difference):
+    command(corpus, out, **settings)
+    before = snapshot_directory(out)
+    with pytest.raises(SparkvecError, match=f"{difference}.*--overwrite"):
+        command(corpus, out)
+    assert snapshot_directory(out) == before
+
+
+def test_interrupted_run_rejects_omitted_explicit_setting(corpus, out, monkeypatch):
+    interrupt_training(monkeypatch, corpus, out, dim=32)
+    with pytest.raises(SparkvecError, match="dim = 32, not 100"):
+        sparkvec.train(corpus, out, rounds=2)
+
+
+def test_repeated_command_may_omit_explicit_default_and_machine_settings(corpus, out):
+    checksum = sparkvec.train(corpus, out, dim=100, threads=1, max_memory="2g").checksum()
+    assert sparkvec.train(corpus, out).checksum() == checksum
+
+
+@pytest.mark.parametrize("command", [sparkvec.train, sparkvec.vocab])
+def test_command_rejects_max_memory_below_fixed_overhead(corpus, out, command):
+    with pytest.raises(SparkvecError, match="--max-memory is 300m, but a process needs 500 MiB"):
+        command(corpus, out, max_memory="300m")
+    assert not out.exists()
 
 
 def test_each_stage_records_its_own_settings(corpus, out):
@@ -112,7 +147,7 @@ def test_counting_keeps_vectors(corpus, out, command):
     command(corpus, out, min_count=2, overwrite=True)
     assert len(read_word_counts(out)) == 6 and len(sparkvec.load(out, side="output")) == 4
     assert sparkvec.load(out).settings == vectors.settings == read_manifest_document(out)["settings"]
-    assert sparkvec.train(corpus, out).checksum() == vectors.checksum()
+    assert sparkvec.train(corpus, out, dim=8, keep_output=True).checksum() == vectors.checksum()
 
 
 @pytest.mark.parametrize("command", [sparkvec.vocab, sparkvec.train])
@@ -182,7 +217,7 @@ def test_warm_start_resumes_after_its_source_is_repeated_or_moved(corpus, out, t
     sparkvec.train(corpus, tmp_path / "old", dim=8)
     shutil.move(tmp_path / "old", tmp_path / "moved")
     with caplog.at_level("INFO", "sparkvec"):
-        sparkvec.train(corpus, out, init=tmp_path / "moved")
+        sparkvec.train(corpus, out, init=tmp_path / "moved", rounds=2)
     assert "Resuming after round 1" in caplog.text
 
 

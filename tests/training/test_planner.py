@@ -1,3 +1,4 @@
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -66,9 +67,20 @@ def test_make_plan_holds_whole_model_that_fits():
     assert not build_plan(LAPTOP, 1_000_000, 10**8, max_memory="2g").has_working_sets
 
 
-def test_make_plan_limits_rows_when_max_memory_cannot_cover_libraries():
-    plan = build_plan(LAPTOP, 70_000, 17_000_000, max_memory="16m")
+def test_make_plan_limits_rows_to_what_max_memory_leaves():
+    plan = build_plan(LAPTOP, 70_000, 17_000_000, max_memory="520m")
     assert plan.has_working_sets and 0.15 < plan.working_set_fraction < 0.25
+
+
+@pytest.mark.parametrize("settings", [{}, {"replicas": 2}, {"subwords": True}], ids=str)
+def test_make_plan_never_exceeds_max_memory_or_takes_more_under_less(settings):
+    process_sizes = []
+    for limit in range(100, 3000, 50):
+        with suppress(SparkvecError):
+            plan = build_plan(LAPTOP, 500_000, 10**8, max_memory=f"{limit}m", **settings)
+            assert plan.process_bytes <= limit << 20
+            process_sizes.append(plan.process_bytes)
+    assert len(process_sizes) > 30 and process_sizes == sorted(process_sizes)
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,25 @@ def build_vocabulary(
     return vocabulary
 
 
+def check_id_spellings(words: pa.ChunkedArray, pretrained_words: pa.ChunkedArray) -> None:
+    """Reject new `words` that are pretrained ids with other leading zeros or a `.0`, as parsing numbers makes them."""
+    if words.type == pa.int64():
+        return
+    pretrained_words = pretrained_words.cast(words.type)
+    new_words = words.filter(pc.invert(pc.is_in(words, pretrained_words)))
+    new_ids, pretrained_ids = (
+        pc.replace_substring_regex(values, r"^0*(\d+)(\.0)?$", r"\1") for values in (new_words, pretrained_words)
+    )
+    indices = pc.index_in(new_ids, pretrained_ids)
+    if match_count := len(indices) - indices.null_count:
+        index = pc.index(indices.is_valid(), True).as_py()
+        raise SparkvecError(
+            f"{match_count:,} new id(s) differ from those of --init only in their format, such as "
+            f"{new_words[index].as_py()!r} and {pretrained_words[indices[index].as_py()].as_py()!r}, so each item "
+            "would get two vectors. Read the ids as in the first run, for example with dtype=str in pandas."
+        )
+
+
 def batch_partitions[P](partitions: Sequence[P], backend: Backend) -> list[tuple[Sequence[P]]]:
     """Task arguments with several partitions for each call, since each call hashes the whole vocabulary."""
     batch_size = min(max(math.ceil(len(partitions) / backend.resources.slot_count), 1), 16)

@@ -43,7 +43,7 @@ def compute_dominant_log_scales(counts: Int64Array) -> Float32Array:
 class GloveTrainer:
     required_stages: ClassVar[Sequence[DerivedStage]] = (COOCCURRENCE_STAGE,)
     unused_setting_names: ClassVar[frozenset[str]] = frozenset(
-        {*_REJECTED_SETTING_NAMES, "model", "negative", "noise_exponent", "sample"}
+        {*_REJECTED_SETTING_NAMES, "model", "negative", "noise_exponent", "sample", "max_basket_size"}
         | {"min_ngram", "max_ngram", "buckets", "row_rate_exponent", "logit_offset", "initial_scale", "center"}
     )
     work_unit: ClassVar[str] = "entries"

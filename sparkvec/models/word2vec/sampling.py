@@ -25,6 +25,7 @@ class Sampler(NamedTuple):
     window: int
     is_fixed_window: bool
     is_forward_window: bool  # the context, whose input vectors predict a word, only precedes it
+    max_basket_size: int  # see _split_basket
 
 
 class Batch(NamedTuple):
@@ -106,6 +107,26 @@ def build_huffman_tree(counts: Int64Array) -> tuple[NDArray[np.uint64], Int64Arr
 
 
 @inline
+def _split_basket(start: int, stop: int, max_size: int, rng_key: np.uint64, batch: Batch) -> None:
+    """Shuffle the positions of a basket of n > `max_size` words, and divide them into smaller baskets.
+
+    All n² pairs would let one basket dominate the model and the time. Parts of `max_size`² / n words, but at least 2,
+    have about `max_size`² pairs in all. Each epoch draws other parts.
+    """
+    size = stop - start
+    for i in range(start + 1, stop):
+        j = start + scale_to_range(generate_random_bits(rng_key, i), i - start + 1)
+        batch.word_ids[i], batch.word_ids[j] = batch.word_ids[j], batch.word_ids[i]
+    part_count = size // max(2, max_size * max_size // size)
+    for part in range(part_count):
+        part_start = start + size * part // part_count
+        part_stop = start + size * (part + 1) // part_count
+        for i in range(part_start, part_stop):
+            batch.window_starts[i] = part_start
+            batch.window_stops[i] = part_stop
+
+
+@inline
 def _subsample_tokens(token_ids: Int32Array, sampler: Sampler, rng_key: np.uint64, batch: Batch) -> int:
     """Subsample frequent words, then give each kept token a window inside its sequence. Returns their number."""
     word_ids = batch.word_ids
@@ -120,6 +141,9 @@ def _subsample_tokens(token_ids: Int32Array, sampler: Sampler, rng_key: np.uint6
             position_count += np.uint32(generate_random_bits(rng_key, i)) <= keep_thresholds[np.uint32(token_id)]
         elif position_count - sequence_start < 2:
             position_count = sequence_start  # a sequence of one token has no training pair
+        elif position_count - sequence_start > sampler.max_basket_size:
+            _split_basket(sequence_start, position_count, sampler.max_basket_size, rng_key, batch)
+            sequence_start = position_count
         else:
             for j in range(np.uint32(sequence_start), np.uint32(position_count)):
                 # Subsampling used the low 32 bits of this stream, and scale_to_range uses the high 32.

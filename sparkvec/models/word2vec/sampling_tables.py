@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sparkvec.config import Settings
 from sparkvec.models.word2vec.kernels.losses import RowTables
 from sparkvec.models.word2vec.sampling import Sampler, build_alias_table, build_huffman_tree
-from sparkvec.models.word2vec.spec import Matrix, ModelSpec
+from sparkvec.models.word2vec.spec import UNLIMITED_BASKET_SIZE, Matrix, ModelSpec
 from sparkvec.models.word2vec.subwords.composition import FeatureArray
 from sparkvec.models.word2vec.subwords.tables import SubwordTables
 from sparkvec.numerics.layout import TOKENS_PER_BLOCK, BoolArray, Float32Array, Float64Array, Int64Array
@@ -152,6 +152,7 @@ def build_sampling_tables(
         freeze=settings.freeze,
         max_target_count=targets.max_count,
         baseline_loss=targets.baseline_loss,
+        max_basket_size=settings.max_basket_size or UNLIMITED_BASKET_SIZE,
         position_rate_scale=POSITION_RATE_SCALE if settings.position_weights else None,
     )
     exponent = settings.row_rate_exponent

@@ -12,6 +12,7 @@ from sparkvec.numerics.layout import Float32Array
 from sparkvec.numerics.simd import REGISTER_COUNT, SCORE_LANE_COUNT
 
 MAX_TARGET_GROUP_SIZE = min(SCORE_LANE_COUNT, (REGISTER_COUNT - 4) // 2)  # each target occupies two registers
+UNLIMITED_BASKET_SIZE = 2**31 - 1
 
 
 class Matrix(StrEnum):
@@ -37,6 +38,7 @@ class ModelSpec(NamedTuple):
     freeze: bool
     max_target_count: int  # of one prediction
     baseline_loss: float  # of an untrained model
+    max_basket_size: int = UNLIMITED_BASKET_SIZE
     position_rate_scale: float | None = None  # None without position weights
     feature_row_count: int | None = None  # None without subwords
     concurrent_block_count: int | None = None  # with subwords, the limit for the batches of all threads together
@@ -67,4 +69,5 @@ class ModelSpec(NamedTuple):
             window=self.window,
             is_fixed_window=self.window_mode in ("fixed", "row"),
             is_forward_window=self.window_mode == "forward",
+            max_basket_size=self.max_basket_size if self.window_mode == "row" else UNLIMITED_BASKET_SIZE,
         )

@@ -73,6 +73,15 @@ def test_fill_batch_keeps_windows_inside_sequences(lengths, window, window_mode)
         assert window_mode == "random" or len(actual_window) == len(max_window)
 
 
+@given(st.integers(2, 2000), st.integers(2, 70))
+def test_fill_batch_bounds_pairs_of_large_basket_and_keeps_every_item(size, max_size):
+    batch, position_count, _ = create_batch(list(range(size)), [1] * size, window_mode="row", max_basket_size=max_size)
+    assert sorted(batch.word_ids[:position_count]) == list(range(size))
+    part_sizes = (batch.window_stops - batch.window_starts)[:size]
+    assert part_sizes.min() >= 2 and part_sizes.sum() <= max(2 * max_size**2, 3 * size)
+    assert size > max_size or (part_sizes == size).all()
+
+
 def test_fill_batch_limits_forward_windows_to_preceding_words():
     batch, position_count, _ = create_batch([0] * 9 + [END_OF_SEQUENCE_ID] + [1] * 999, [1, 1], window_mode="forward")
     positions = np.arange(position_count)

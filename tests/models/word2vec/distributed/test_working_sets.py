@@ -8,12 +8,12 @@ from sparkvec.models.word2vec.distributed import damping, replica_task
 from sparkvec.models.word2vec.distributed.shard_files import ROUNDS_PER_LOOKAHEAD
 from sparkvec.pipeline import planning
 from sparkvec.run_directory.writer import RunWriter
-from sparkvec.training import trainer
+from sparkvec.training import planner, trainer
 from tests.support import compute_neighbor_purity, read_matrix_bytes, read_metrics, write_sessions
 
 ITEM_COUNT, GROUP_COUNT = 6000, 20
-SETTINGS = {"dim": 16, "min_count": 1, "sample": 0, "epochs": 2, "threads": 1, "max_memory": "600k"}
-SUBWORDS = {"model": "cbow", "subwords": True, "position_weights": True, "buckets": 1000, "max_memory": "1400k"}
+SETTINGS = {"dim": 16, "min_count": 1, "sample": 0, "epochs": 2, "threads": 1, "max_memory": "600g"}
+SUBWORDS = {"model": "cbow", "subwords": True, "position_weights": True, "buckets": 1000, "max_memory": "1400g"}
 
 
 class InterruptedRunError(Exception):
@@ -28,7 +28,9 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def use_three_shards_and_small_validation_batch(monkeypatch):
+def scale_to_small_model(monkeypatch):
+    """Each GiB of `max_memory` allows a replica 1 KiB of rows."""
+    monkeypatch.setattr(planner, "_compute_row_limit", lambda settings, *_: (settings.max_memory_bytes or 2**60) >> 20)
     monkeypatch.setattr(damping, "SAMPLE_OFFSET_COUNT", 4)
     monkeypatch.setattr(
         trainer, "partition_model_rows", lambda size, *_: [slice(size * k // 3, size * (k + 1) // 3) for k in range(3)]
@@ -52,10 +54,9 @@ def compute_purity(vectors):
 
 
 @pytest.mark.parametrize("settings", [{}, {"model": "cbow"}, {"replicas": 2}, {"threads": 2}], ids=str)
-def test_train_with_working_sets_recovers_groups(corpus, tmp_path, working_set_sizes, caplog, settings):
+def test_train_with_working_sets_recovers_groups(corpus, tmp_path, working_set_sizes, settings):
     vectors = sparkvec.train(corpus, tmp_path / "limited", **SETTINGS | settings)
     assert max(working_set_sizes) * 2 * 16 * 4 < 600 << 10 and max(working_set_sizes) < len(vectors) / 2
-    assert "--max-memory 600k limits only the model's rows" in caplog.text
     whole_vectors = sparkvec.train(corpus, tmp_path / "whole", **SETTINGS | settings | {"max_memory": None})
     assert compute_purity(vectors) > max(0.9, compute_purity(whole_vectors) - 0.02)
 
