@@ -51,13 +51,12 @@ def _read_complete_sequences(
 
 def _move_random_items_last(token_ids: Int32Array, item_count: int, rng: np.random.Generator) -> Int32Array:
     """Move `item_count` random items to the end of each sequence, in random order. The others keep their order."""
-    positions = np.arange(len(token_ids))
-    is_end = token_ids == END_OF_SEQUENCE_ID
-    ends = np.flatnonzero(is_end)
-    sequence_ends = ends[ends.searchsorted(positions)]
-    shuffled_positions = np.lexsort((rng.random(len(token_ids)), is_end, sequence_ends))
-    is_last = sequence_ends - positions <= item_count
-    moved_positions = shuffled_positions[is_last]
+    ends = np.flatnonzero(token_ids == END_OF_SEQUENCE_ID)
+    sequence_ends = ends.repeat(np.diff(ends, prepend=-1))
+    sort_keys = sequence_ends + rng.uniform(-0.5, 0, len(token_ids))
+    sort_keys[ends] = ends + 0.25  # after its sequence's items, and before the next sequence's
+    is_last = sequence_ends - np.arange(len(token_ids)) <= item_count
+    moved_positions = np.argsort(sort_keys, kind="stable")[is_last]
     result = np.empty_like(token_ids)
     result[is_last] = token_ids[moved_positions]
     result[~is_last] = np.delete(token_ids, moved_positions)
