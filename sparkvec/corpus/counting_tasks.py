@@ -4,7 +4,6 @@ Each partition of the corpus is saved as ids into its own dictionary, with that 
 """
 
 import hashlib
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from sparkvec.backends.machine import release_memory
 from sparkvec.backends.shuffle import batch_by_size
 from sparkvec.corpus.accounting import ScanResult, TokenizedPartition
 from sparkvec.corpus.readers.columns import convert_sequences, split_batch
+from sparkvec.corpus.readers.structured_text import reject_item_lists, reject_structured_text
 from sparkvec.corpus.readers.text_reader import FileSplit, TextDecoder, read_text
 from sparkvec.corpus.tokenizer import Tokenizer, is_text
 from sparkvec.errors import SparkvecError
@@ -26,10 +26,12 @@ from sparkvec.numerics.layout import END_OF_SEQUENCE_ID, Float32Array, Int32Arra
 from sparkvec.storage.array_file import ArrayFileReader, write_arrays
 from sparkvec.storage.paths import StoragePath
 from sparkvec.storage.table_file import read_table, write_batches
-lazy from sparkvec.corpus.readers.list_literals import is_quoted_list, parse_list_literals
+lazy from sparkvec.corpus.readers.list_literals import parse_list_literals
 
 PARTITION_BYTES = 1 << 24  # of input
 TEXT_BATCH_BYTES = 1 << 22
+_SAMPLE_ROW_COUNT = 1000
+_SAMPLE_CELL_LENGTH = 500
 
 
 class SequenceChunk(NamedTuple):
@@ -133,20 +135,14 @@ def run_scan_task[A, R](job_directory: StoragePath, task: Callable[[A], R], argu
         raise
 
 
-def _reject_structured_text(data: bytes, file: StoragePath) -> None:
-    if not data[:1024].lstrip().startswith((b"{", b"[")):
-        return
-    line = data.lstrip().partition(b"\n")[0].decode()
-    if is_quoted_list(line):
-        raise SparkvecError(
-            f"{file} holds a printed list on each line. Set --input-format csv --no-header --delimiter '\\t' to read "
-            "the lists, or --input-format text to read it as prose."
-        )
-    with suppress(ValueError, RecursionError):
-        if line.startswith("{") and json.loads(line):
-            raise SparkvecError(
-                f"{file} holds JSON Lines. Set --input-format jsonl, or --input-format text to read it as prose."
-            )
+def _align_to_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, in chunks that cut no line."""
+    remainder = b""
+    for chunk in chunks:
+        lines, newline, remainder = (remainder + chunk).rpartition(b"\n")
+        if newline:
+            yield lines + newline
+    yield remainder
 
 
 def count_text(
@@ -160,10 +156,11 @@ def count_text(
 
     def iter_chunks() -> Iterator[SequenceChunk]:
         for split in splits:
-            chunks = map(str.encode, read_text(split, decoder, result))
-            for index, data in enumerate(map(b"".join, batch_by_size(chunks, len, TEXT_BATCH_BYTES))):
+            texts = map(str.encode, read_text(split, decoder, result, splits_lines=tokenizer.splits_at_whitespace))
+            chunks = map(b"".join, batch_by_size(texts, len, TEXT_BATCH_BYTES))
+            for index, data in enumerate(chunks if tokenizer.splits_at_whitespace else _align_to_lines(chunks)):
                 if is_format_inferred and index == 0 and split.start == 0:
-                    _reject_structured_text(data, split.file)
+                    reject_structured_text(data.decode(), split.file, tokenizer.separator)
                 lines = pc.split_pattern(to_strings([data]), "\n").flatten()
                 result.row_count += len(lines) - 1
                 yield SequenceChunk(lines, is_row_continued=True)
@@ -177,18 +174,26 @@ def get_location(batch: pa.RecordBatch, default: str) -> str:
     return str((batch.schema.metadata or {}).get(b"location", b"").decode() or default)
 
 
+def _sample_cells(column: pa.Array) -> list[str]:
+    cells = column[:_SAMPLE_ROW_COUNT].drop_null()
+    return list(pc.utf8_slice_codeunits(cells, 0, _SAMPLE_CELL_LENGTH).to_pylist())
+
+
 def count_sequences(tokenizer: Tokenizer, job_directory: StoragePath, batches: Iterator[pa.RecordBatch]) -> ScanResult:
     """Count a table's partition, whose only column holds one sequence in each row."""
     result = ScanResult()
 
     def iter_chunks() -> Iterator[SequenceChunk]:
         for batch in batches:
+            is_first_batch = result.row_count == 0
             result.row_count += batch.num_rows
             [name] = batch.schema.names
             try:
                 rows = convert_sequences(batch.column(0), name)
                 if rows is not None and is_text(rows.type):
                     rows = parse_list_literals(rows, name)
+                    if is_first_batch and is_text(rows.type) and tokenizer.has_default_splitting:
+                        reject_item_lists(_sample_cells(rows), f"Column {name!r}")
             except SparkvecError as error:
                 raise SparkvecError(f"{get_location(batch, 'The corpus')}: {error}") from None
             if rows is not None:

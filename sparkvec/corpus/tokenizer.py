@@ -18,6 +18,7 @@ lazy from sparkvec.numerics.key_index import encode_keys
 # Letters, marks and digits of any script, the joiners in Indic and Persian words, underscores and apostrophes.
 _WORD_SEPARATOR_PATTERN = r"[^\pL\pM\pN\x{200C}\x{200D}_']+"
 _DOTLESS_I_LANGUAGES = {"tr", "az"}  # languages in which I pairs with ı, and İ with i
+_LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 
 
 class Tokens(NamedTuple):
@@ -32,14 +33,22 @@ def is_text(data_type: pa.DataType) -> bool:
     return data_type in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _compute_offsets(lists: pa.Array) -> NDArray[np.int64]:
+def is_list(data_type: pa.DataType) -> bool:
+    return isinstance(data_type, _LIST_TYPES)
+
+
+def compute_offsets(lists: pa.Array) -> NDArray[np.int64]:
     offsets = np.zeros(len(lists) + 1, np.int64)
     np.cumsum(to_numpy(pc.list_value_length(lists).fill_null(to_scalar(np.int32(0)))), out=offsets[1:])
     return offsets
 
 
+def _wrap_in_lists(tokens: pa.Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays(to_arrow(np.arange(len(tokens) + 1)), tokens)
+
+
 def _encode_lists(lists: pa.Array) -> Tokens:
-    offsets = _compute_offsets(lists)
+    offsets = compute_offsets(lists)
     words, ids = encode_tokens(lists.flatten())
     words = words.cast(pa.large_string() if is_text(words.type) else pa.int64())
     is_token = words.is_valid()
@@ -59,7 +68,7 @@ def _expand_tokens(tokens: Tokens, replacements: Tokens) -> Tokens:
     """Replace each occurrence of `tokens.words[i]` by the tokens in row i of `replacements`."""
     id_lists = pa.LargeListArray.from_arrays(to_arrow(replacements.offsets), to_arrow(replacements.ids))
     expanded = id_lists.take(to_arrow(tokens.ids))
-    return Tokens(replacements.words, to_numpy(expanded.flatten()), _compute_offsets(expanded)[tokens.offsets])
+    return Tokens(replacements.words, to_numpy(expanded.flatten()), compute_offsets(expanded)[tokens.offsets])
 
 
 @dataclass(frozen=True)
@@ -68,11 +77,20 @@ class Tokenizer:
     lowercase: bool = False
     language: str | None = None
     phrase_table: pa.Table | None = field(default=None, compare=False)  # of a trained model
+    separator: str | None = None  # of the items in a text; a space stands for any whitespace, which is the default
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any], phrase_table: pa.Table | None = None) -> Self:
         options = {name: settings[name] for name in cls.__dataclass_fields__ if name in settings}
         return cls(**options, phrase_table=phrase_table)
+
+    @property
+    def splits_at_whitespace(self) -> bool:
+        return self.separator in (None, " ")
+
+    @property
+    def has_default_splitting(self) -> bool:
+        return self.separator is None and self.tokenizer == "whitespace"
 
     def __call__(self, rows: pa.Array) -> Tokens:
         """Tokenize a column of text, or of arrays whose elements are not split at spaces."""
@@ -89,6 +107,10 @@ class Tokenizer:
             rows = rows.cast(pa.large_string())
         if not is_text(rows.type):
             return self._apply_rules(_encode_lists(rows))
+        if not self.splits_at_whitespace:
+            items = _encode_lists(pc.split_pattern(rows, self.separator))
+            trimmed_items = _encode_lists(_wrap_in_lists(pc.utf8_trim_whitespace(items.words)))
+            return _expand_tokens(items, self._apply_rules(trimmed_items))
         if not is_kernel_input(rows):
             return self._apply_rules(_encode_lists(pc.utf8_split_whitespace(rows)))
         # The kernel splits only at spaces. Arrow finds other whitespace in the distinct segments between them.
@@ -113,6 +135,6 @@ class Tokenizer:
                 tokens = pc.replace_substring(pc.replace_substring(tokens, "I\u0307", "i"), "I", "ı")
             tokens = pc.utf8_lower(pc.replace_substring_regex(tokens, r"(\pL)Σ($|\PL)", r"\1ς\2"))
         if self.tokenizer == "whitespace":
-            return pa.LargeListArray.from_arrays(to_arrow(np.arange(len(tokens) + 1)), tokens)
+            return _wrap_in_lists(tokens)
         lists = pc.split_pattern_regex(pc.replace_substring(tokens, "’", "'"), _WORD_SEPARATOR_PATTERN)
-        return pa.LargeListArray.from_arrays(to_arrow(_compute_offsets(lists)), pc.utf8_trim(lists.flatten(), "'"))
+        return pa.LargeListArray.from_arrays(to_arrow(compute_offsets(lists)), pc.utf8_trim(lists.flatten(), "'"))

@@ -25,6 +25,14 @@ def get_column(dataframe: DataFrame, name: str) -> Column:
     return dataframe[f"`{name.replace('`', '``')}`"]
 
 
+def _get_field(dataframe: DataFrame, name: str) -> Column:
+    """The column `name`, or else the nested field that it names, such as `events.aid`."""
+    if name in dataframe.columns or "." not in name:
+        return get_column(dataframe, name)
+    parent_name, _, field_name = name.rpartition(".")
+    return _get_field(dataframe, parent_name).getField(field_name)
+
+
 def get_session(data: Any) -> SparkSession:
     """The session of a DataFrame or an RDD."""
     return data.sparkSession if isinstance(data, DataFrame) else SparkSession.builder.getOrCreate()
@@ -40,15 +48,16 @@ class SparkTable:
         return pa.schema((field.name, convert_spark_type(field.dataType)) for field in self.dataframe.schema)
 
     def map_partitions[R](self, function: PartitionFunction[R], column_names: Sequence[str]) -> list[R]:
-        for name in column_names:
-            data_type = self.dataframe.schema[name].dataType
+        # mapInArrow parses column names, so the user's are replaced until the batches reach Python.
+        columns = [_get_field(self.dataframe, name).alias(f"c{index}") for index, name in enumerate(column_names)]
+        selection = self.dataframe.select(*columns)
+        for name, field in zip(column_names, selection.schema, strict=True):
+            data_type = field.dataType
             if pa.types.is_null(convert_spark_type(data_type)) and not isinstance(data_type, NullType):
                 raise SparkvecError(f"Column {name!r} has the unsupported type {data_type.simpleString()}. Cast it.")
-        # mapInArrow parses column names, so the user's are replaced until the batches reach Python.
-        columns = [get_column(self.dataframe, name).alias(f"c{index}") for index, name in enumerate(column_names)]
         task = partial(run_partition, function, list(column_names))
         job_runner = DataFrameJobRunner(self.dataframe.sparkSession)
-        return job_runner.map_batches(self.dataframe.select(*columns), task)
+        return job_runner.map_batches(selection, task)
 
 
 def _read_first_schema(convert_rows: RowConverter, rows: Iterable[Any]) -> list[Any]:

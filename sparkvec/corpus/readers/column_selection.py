@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from sparkvec.config import CorpusSettings
 from sparkvec.corpus.readers.columns import describe_names, has_columns, is_list, is_sequence_type, match_column
+from sparkvec.corpus.readers.nested_fields import add_nested_fields
 from sparkvec.corpus.readers.text_reader import TextDecoder
 from sparkvec.corpus.sources.files import FileSource
 from sparkvec.errors import SparkvecError
@@ -41,12 +42,19 @@ def split_event_names(names: list[str], settings: CorpusSettings) -> tuple[list[
 def select_columns(schema: pa.Schema, settings: CorpusSettings, location: object = "The table") -> list[str]:
     """The schema's names for the corpus's column, then for any that group and order events."""
     candidates = list_name_candidates(settings)
+    column_fields = list(schema)
+    schema = add_nested_fields(schema)
     required_names = next((names for names in candidates if has_columns(names, schema.names)), candidates[-1])
     description = describe_names([f.name if pa.types.is_null(f.type) else f"{f.name} ({f.type})" for f in schema])
     if not required_names:
-        required_names = [f.name for f in schema if len(schema) == 1 or (f.name and is_sequence_type(f.type))]
+        required_names = [
+            f.name for f in column_fields if len(column_fields) == 1 or (f.name and is_sequence_type(f.type))
+        ]
         if len(required_names) != 1:
-            raise SparkvecError(f"Set --column to the column of text or arrays. {location} has: {description}.")
+            raise SparkvecError(
+                f"Set --column to the column of text or arrays. {location} has: {description}. If every field of a "
+                "CSV file is an item, set --no-header, and --separator to its delimiter."
+            )
     names = []
     for name in required_names:
         if (match := match_column(name, schema.names)) is None:
@@ -66,13 +74,15 @@ def select_columns(schema: pa.Schema, settings: CorpusSettings, location: object
 def read_table_schema(source: FileSource, settings: CorpusSettings) -> tuple[TableReader, pa.Schema]:
     """The reader for table files, and the schema of the first that is not blank, which has the required columns."""
     decoder = TextDecoder(settings.encoding, settings.encoding_errors)
-    reader = TableReader(source.format, decoder, settings.delimiter, settings.header)
+    is_whole_line = not settings.header and not any(list_name_candidates(settings))
+    item_separator = settings.separator if is_whole_line else None
+    reader = TableReader(source.format, decoder, settings.delimiter, settings.header, item_separator)
     schema = pa.schema([])
     first_splits = [split for split in chain(*source.split_groups) if split.start == 0]
     for split in first_splits:
         for names in list_name_candidates(settings):
             schema = reader.read_schema(split, names)
-            if has_columns(names, schema.names):
+            if has_columns(names, add_nested_fields(schema).names):
                 break
         if schema.names:
             select_columns(schema, settings, split.file)

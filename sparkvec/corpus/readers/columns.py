@@ -1,5 +1,6 @@
 """Finding a table's columns by name, and converting their values to the types that the tokenizer takes."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -8,19 +9,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkvec.corpus.tokenizer import is_text
+from sparkvec.corpus.readers.nested_fields import get_field, iter_nested_columns
+from sparkvec.corpus.tokenizer import compute_offsets, is_text
+from sparkvec.corpus.tokenizer import is_list as is_list
 from sparkvec.errors import SparkvecError
 
 BATCH_BYTES = 1 << 22
 CONVERSION_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, UnicodeError)
 
-_LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+_TYPE_SUFFIX_PATTERN = re.compile(r":(token|float)(_seq)?$")  # in RecBole's headers
 
 
 def match_column(name: str, names: Sequence[str]) -> str | None:
-    """The only column called `name`, or else the only one that differs in case or surrounding whitespace."""
+    """The only column called `name`, or else the only one that differs in case, whitespace or a type suffix."""
     matches = [other for other in names if other == name]
     matches = matches or [other for other in names if other.strip().casefold() == name.strip().casefold()]
+    matches = matches or [other for other in names if _TYPE_SUFFIX_PATTERN.sub("", other) == name]
     return matches[0] if len(matches) == 1 else None
 
 
@@ -41,10 +45,6 @@ def require_columns(required_names: Iterable[str], names: Sequence[str], locatio
 def describe_names(names: Sequence[str]) -> str:
     description = ", ".join(name[:80] for name in names[:40]) or "no columns"
     return f"{description}, …" if len(names) > 40 else description
-
-
-def is_list(data_type: pa.DataType) -> bool:
-    return isinstance(data_type, _LIST_TYPES)
 
 
 def is_sequence_type(data_type: pa.DataType) -> bool:
@@ -82,6 +82,16 @@ def _is_collection(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
+def _check_float_id(value: float, float_type: type[Any]) -> None:
+    """From 2^p, where p is the precision of `float_type`, several integers round to one value."""
+    info = np.finfo(float_type)
+    if abs(float(value)) >= 2 ** (info.nmant + 1):
+        raise SparkvecError(
+            f"The id {float(value):.0f} is a {info.dtype}, which loses digits from 2^{info.nmant + 1}, so distinct ids "
+            "may have merged. Load the ids as integers or strings, as with pandas.read_csv(path, dtype=str)."
+        )
+
+
 def _format_value(value: Any) -> str | None:
     is_float = isinstance(value, float | np.floating)
     if value is None or (is_float and np.isnan(value)) or type(value).__name__ in ("NAType", "NaTType"):
@@ -91,6 +101,7 @@ def _format_value(value: Any) -> str | None:
     if isinstance(value, Mapping) or _is_collection(value):
         raise ValueError(f"{value!r:.80} is nested")
     if is_float and value.is_integer():
+        _check_float_id(value, type(value))
         return str(int(value))
     return str(value).encode(errors="surrogatepass").decode(errors="replace")
 
@@ -127,21 +138,27 @@ def convert_records(
     records: Sequence[Mapping[Any, Any]], keys: Iterable[Any], location: object, is_required: bool
 ) -> dict[str, pa.Array]:
     """A column for each of `keys`, as in `convert_column`. A key that a record lacks is null."""
-    columns = {str(key): [record.get(key) for record in records] for key in keys}
+    columns = {}
+    for key in keys:
+        may_be_nested = isinstance(key, str) and "." in key
+        columns[str(key)] = [get_field(record, key) if may_be_nested else record.get(key) for record in records]
     return {name: convert_column(name, values, location, is_required) for name, values in columns.items()}
 
 
 def convert_tokens(values: pa.Array) -> pa.Array:
     """Tokens as text or int64. Floats are accepted if integral: pandas stores integers with nulls that way.
 
-    Raises one of `CONVERSION_ERRORS` for any other type.
+    Raises one of `CONVERSION_ERRORS` for any other type, and `SparkvecError` for a float that may have been rounded.
     """
     values = decode_column(values)
     data_type = values.type
     if is_text(data_type) or pa.types.is_null(data_type):
         return values
     if pa.types.is_floating(data_type):
-        return pc.if_else(pc.is_nan(values), None, values).cast(pa.int64())
+        values = values.cast(pa.float64())
+        values = pc.if_else(pc.is_nan(values), None, values)
+        _check_float_id(pc.max(pc.abs(values)).as_py() or 0, data_type.to_pandas_dtype())
+        return values.cast(pa.int64())
     if pa.types.is_integer(data_type) or (pa.types.is_decimal(data_type) and data_type.scale == 0):
         with suppress(pa.ArrowInvalid):  # An id beyond int64 becomes text.
             return values.cast(pa.int64())
@@ -161,10 +178,11 @@ def convert_sequences(column: pa.Array, name: str) -> pa.Array | None:
         if pa.types.is_list(column.type) and (pa.types.is_string(value_type) or pa.types.is_signed_integer(value_type)):
             return column
         tokens = convert_tokens(column.flatten())
-        offsets = np.cumulative_sum(pc.list_value_length(column).fill_null(0).to_numpy(), include_initial=True)
+        offsets = compute_offsets(column)
         return None if pa.types.is_null(tokens.type) else pa.LargeListArray.from_arrays(offsets, tokens)
     except CONVERSION_ERRORS as error:
-        raise SparkvecError(
-            f"Column {name!r} must hold text, or arrays of strings or integers: {error}. For one item in each row, "
-            "set --group-by."
-        ) from None
+        advice = "For one item in each row, set --group-by."
+        if field_names := [field_name for field_name, _ in iter_nested_columns(name, column)]:
+            advice = f"Set --column to one of its fields: {describe_names(field_names)}."
+        problem = f"Column {name!r} must hold text, or arrays of strings or integers"
+        raise SparkvecError(f"{problem}: {error}. {advice}") from None

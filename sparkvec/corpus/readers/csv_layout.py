@@ -40,6 +40,11 @@ def _iter_rows(lines: Sequence[str], delimiter: str) -> Iterator[tuple[list[str]
             yield [field.strip().replace(parser_delimiter, delimiter) for field in row], reader.line_num
 
 
+def has_several_fields(text: str, delimiter: str) -> bool:
+    """Whether any row of `text` has `delimiter` outside quotes."""
+    return any(len(row) > 1 for row, _ in _iter_rows(text.split("\n"), delimiter))
+
+
 def _count_values(row: Sequence[str]) -> int:
     return sum(map(bool, row))
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import chain
+from itertools import batched, chain
 from typing import Literal
 
 import pyarrow as pa
@@ -29,6 +29,8 @@ from sparkvec.storage.paths import StoragePath
 
 type Quoting = Literal["doubled", "backslash", "literal"]  # RFC 4180's, Spark's, and none
 
+ITEM_LIST_TYPE = pa.list_(pa.string())
+_ITEM_BATCH_ROW_COUNT = 4096
 _FIELD_CONTENT_PATTERNS = frozendict(doubled=r'[^"]*+(?:""[^"]*+)*+', backslash=r'[^"\\]*+(?:\\.[^"\\]*+)*+')
 
 
@@ -53,6 +55,22 @@ def _compile_patterns(delimiter: str, quoting: Quoting, has_padding: bool) -> li
 def _convert_backslash_escapes(match: re.Match[str]) -> str:
     """Spark escapes only inside quotes, whereas both parsers would also drop the backslashes outside."""
     return "\\".join(part.replace('\\"', '""') for part in match[0].split("\\\\"))
+
+
+def iter_item_batches(file: StoragePath, chunks: Iterator[str], separator: str) -> Iterator[pa.RecordBatch]:
+    """One column, named 1, of arrays that hold all the fields of a row. Rows may differ in width."""
+    delimiter = get_parser_delimiter(separator)
+    lines = (line for chunk in chunks for line in io.StringIO(chunk.replace(separator, delimiter)))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for rows in batched(reader, _ITEM_BATCH_ROW_COUNT, strict=False):
+            items = [[field.replace(delimiter, separator).strip() for field in row] for row in rows]
+            yield pa.record_batch({"1": pa.array(items, ITEM_LIST_TYPE)})
+    except csv.Error as error:
+        raise SparkvecError(
+            f"{file}, line {reader.line_num}: {error}. Close the quoted field, or set --input-format text if quotes "
+            "are ordinary characters."
+        ) from None
 
 
 class CsvParser:
@@ -165,7 +183,8 @@ class CsvParser:
         raise SparkvecError(
             f"{self._file}, line {line_index + furthest_error.line_index + 1}: {furthest_error.problem}: "
             f"{line.replace(self._delimiter, self._layout.delimiter)!r:.120}. The delimiter is "
-            f"{self._layout.delimiter!r}, and a field that contains it must be quoted. See --delimiter and --no-header."
+            f"{self._layout.delimiter!r}, and a field that contains it must be quoted. See --delimiter and "
+            "--no-header, and --separator for lines of items."
         )
 
     def _build_batch(self, columns: list[pa.Array]) -> pa.RecordBatch:

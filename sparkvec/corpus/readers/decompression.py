@@ -1,4 +1,4 @@
-"""Decompressing files, with an error for any corrupt stream."""
+"""Decompressing files and archives of one file, with an error for any corrupt stream."""
 
 import bz2
 import gzip
@@ -11,6 +11,7 @@ from compression import zstd
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, override
+lazy import tarfile
 lazy import zipfile
 
 from sparkvec.errors import SparkvecError
@@ -19,6 +20,12 @@ from sparkvec.storage.paths import StoragePath
 type Decompressors = Mapping[str, Callable[[Any], Any]]  # for each suffix, a function that wraps a binary stream
 
 _STORAGE_FAILURE_PATTERN = re.compile(r"AWS Error|google::cloud|Azure|HDFS|curl", re.IGNORECASE)
+_ARCHIVE_METADATA_PATTERN = re.compile(r"(^|/)(__MACOSX/|\._|\.DS_Store$)|/$")
+_MEMBER_SAMPLE_BYTES = 1 << 20
+
+
+class _ArchiveError(Exception):
+    """Its message follows the archive's path."""
 
 
 class _MultiStreamReader(io.RawIOBase):
@@ -56,14 +63,73 @@ def _open_streams(create_decompressor: Callable[[], Any], file: io.BufferedReade
     return io.BufferedReader(_MultiStreamReader(create_decompressor, file), 1 << 20)
 
 
+def _require_one_member(names: list[str]) -> None:
+    if len(names) != 1:
+        raise _ArchiveError(f"holds {len(names)} files, {names[:6]}. Extract the archive, and pass what you need.")
+
+
+def _open_zip_member(file: Any) -> Any:
+    try:
+        archive = zipfile.ZipFile(file)
+        names = [name for name in archive.namelist() if not _ARCHIVE_METADATA_PATTERN.search(name)]
+        _require_one_member(names)
+        return archive.open(names[0])
+    except (RuntimeError, ValueError, OverflowError) as error:  # encrypted, or an invalid name or offset
+        raise _ArchiveError(f"is a zip archive that cannot be read: {error}") from None
+
+
+class _TarMemberReader(io.RawIOBase):
+    """Reads the only file of a tar archive. The archive has no index, so a second file is found after the first."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+        archive = tarfile.open(fileobj=file, mode="r|", bufsize=1 << 16)  # noqa: SIM115 - it does not own `file`
+        self._members = (m for m in archive if m.isfile() and not _ARCHIVE_METADATA_PATTERN.search(m.name))
+        member = next(self._members, None)
+        if member is None:
+            raise _ArchiveError("is an archive that holds no file.")
+        self.name = member.name
+        self._stream: Any = archive.extractfile(member)
+
+    @override
+    def readable(self) -> bool:
+        return True
+
+    @override
+    def readinto(self, buffer: Buffer) -> int:
+        byte_count: int = self._stream.readinto(buffer)
+        if not byte_count:
+            _require_one_member([self.name, *(member.name for member in self._members)])
+            self._file.read()  # The decompressor verifies its checksum at the end of the padding.
+        return byte_count
+
+
+def _open_tar_member(decompress: Callable[[Any], Any], file: Any) -> io.BufferedReader[Any]:
+    return io.BufferedReader(_TarMemberReader(decompress(file)), 1 << 20)
+
+
+_STREAM_DECOMPRESSORS: Decompressors = {
+    ".gz": gzip.open,
+    ".bz2": partial(_open_streams, bz2.BZ2Decompressor),
+    ".xz": partial(_open_streams, lzma.LZMADecompressor),
+    ".zst": zstd.open,
+}
+_TAR_DECOMPRESSORS = {f".tar{suffix}": function for suffix, function in _STREAM_DECOMPRESSORS.items()} | {
+    ".tar": lambda file: file,
+    ".tgz": _STREAM_DECOMPRESSORS[".gz"],
+    ".tbz": _STREAM_DECOMPRESSORS[".bz2"],
+    ".tbz2": _STREAM_DECOMPRESSORS[".bz2"],
+    ".txz": _STREAM_DECOMPRESSORS[".xz"],
+}
+# `.tar.gz` precedes `.gz`, so the first suffix that matches a name is the longest.
 DECOMPRESSORS: Decompressors = frozendict(
-    {
-        ".gz": gzip.open,
-        ".bz2": partial(_open_streams, bz2.BZ2Decompressor),
-        ".xz": partial(_open_streams, lzma.LZMADecompressor),
-        ".zst": zstd.open,
-    }
+    {suffix: partial(_open_tar_member, function) for suffix, function in _TAR_DECOMPRESSORS.items()}
+    | {".zip": _open_zip_member, **_STREAM_DECOMPRESSORS}
 )
+
+
+def is_archive(suffix: str | None) -> bool:
+    return suffix == ".zip" or suffix in _TAR_DECOMPRESSORS
 
 
 def is_storage_failure(error: BaseException) -> bool:
@@ -85,7 +151,24 @@ def decompress_stream(
     try:
         with decompressors[suffix](file) as stream:
             yield stream
-    except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile) as error:
+    except _ArchiveError as error:
+        raise SparkvecError(f"{path} {error}") from None
+    except (
+        EOFError,
+        OSError,
+        zlib.error,
+        lzma.LZMAError,
+        zstd.ZstdError,
+        zipfile.BadZipFile,
+        tarfile.TarError,
+    ) as error:
         if is_storage_failure(error):
             raise
         raise SparkvecError(f"{path} is truncated, corrupt or not a {suffix} file: {error}") from None
+
+
+def read_member_name(path: StoragePath, suffix: str) -> str:
+    """The name of the only file in an archive."""
+    with path.open_input_file() as file, decompress_stream(file, path, suffix) as stream:
+        stream.read(_MEMBER_SAMPLE_BYTES)  # This rejects a tar archive in which a README precedes the data.
+        return str(stream.name)

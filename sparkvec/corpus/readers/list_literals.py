@@ -13,18 +13,23 @@ from sparkvec.numerics.arrow_conversion import to_scalar
 
 _QUOTED = r"""[ub]?(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _BARE = r"""[^\s,'"\[\]{}()]+"""
-_COMMA_SEPARATED = rf"(?:{_QUOTED}|{_BARE})(?:\s*,\s*(?:{_QUOTED}|{_BARE}))*,?"
+_CONSTRUCTOR = r"(?:(?:np|numpy)\.\w+|tensor|Decimal|UUID|ObjectId)\("  # as in `np.int64(7)`
+_WRAPPED = rf"{_CONSTRUCTOR}(?:{_QUOTED}|{_BARE})\)"
+_COMMA_SEPARATED = rf"(?:{_QUOTED}|{_WRAPPED}|{_BARE})(?:\s*,\s*(?:{_QUOTED}|{_WRAPPED}|{_BARE}))*,?"
 _SPACE_SEPARATED = rf"(?:{_QUOTED}|-?\d+)(?:\s+(?:{_QUOTED}|-?\d+))*"  # NumPy's form
 _LIST_PATTERN = rf"^\s*(?:[\[({{]\s*(?:{_COMMA_SEPARATED}|{_SPACE_SEPARATED})?\s*[\])}}])?\s*$"
 _LIST_START_PATTERN = (
-    rf"^\s*[\[({{]+\s*(?:{_QUOTED}(?:\s*[,\])}}]|\s+['\"])|{_BARE}\s*,\s*{_BARE}\s*[,\]}}]|-?\d+\s+-?\d)"
+    rf"^\s*[\[({{]+\s*(?:{_QUOTED}(?:\s*[,:\])}}]|\s+['\"])|{_BARE}\s*,\s*{_BARE}\s*[,\]}}]|-?\d+\s+-?\d"
+    rf"|{_CONSTRUCTOR}|\w+\((?:\w+=|\[))"
 )
-_ELEMENT_PATTERN = re.compile(rf"({_QUOTED})|({_BARE})")
+_ARRAY_PATTERN = r"(?s)^\s*(?:array|tensor)\((\[.*\])(?:,\s*\w+=[^\]]*)?\)\s*$"  # the `repr` of an array
+_ELEMENT_PATTERN = re.compile(rf"(?:{_CONSTRUCTOR})?(?:({_QUOTED})|({_BARE}))")
 
 
-def is_quoted_list(text: str) -> bool:
-    """Whether `text` is a printed list of several quoted strings."""
-    return bool(re.fullmatch(rf"\s*\[\s*{_QUOTED}(?:\s*,\s*{_QUOTED})+\s*\]\s*", text))
+def is_printed_list(text: str) -> bool:
+    """Whether `text` is a printed list of several quoted strings or integers."""
+    element = rf"(?:{_QUOTED}|{_WRAPPED}|-?\d+)"
+    return bool(re.fullmatch(rf"\s*\[\s*{element}(?:\s*,\s*{element})+\s*\]\s*", text))
 
 
 def _parse_element(quoted: str, bare: str) -> str | None:
@@ -40,8 +45,9 @@ def _parse_element(quoted: str, bare: str) -> str | None:
 def parse_list_literals(column: pa.Array, name: str) -> pa.Array:
     """The text column as arrays of strings if most of its cells are printed lists, and otherwise unchanged."""
     cell_count = pc.greater(pc.binary_length(column), to_scalar(np.int32(0))).true_count
-    if 2 * pc.match_substring_regex(column, r"^\s*[\[({]").true_count <= cell_count:
+    if 2 * pc.match_substring_regex(column, r"^\s*(?:[\[({]|(?:array|tensor)\()").true_count <= cell_count:
         return column
+    column = pc.replace_substring_regex(column, _ARRAY_PATTERN, r"\1")
     is_list = pc.match_substring_regex(column, _LIST_PATTERN)
     start_count = pc.match_substring_regex(column, _LIST_START_PATTERN).true_count
     if not start_count or (is_list.false_count and 2 * start_count <= cell_count):

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from sparkvec.corpus.readers.columns import BATCH_BYTES, require_columns
 from sparkvec.corpus.readers.decompression import is_storage_failure
+from sparkvec.corpus.readers.nested_fields import add_nested_columns, add_nested_fields
 from sparkvec.corpus.readers.text_reader import FileSplit
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
@@ -41,16 +42,20 @@ def _choose_batch_size(parquet: pq.ParquetFile, group_indices: Sequence[int], na
 def iter_parquet_batches(split: FileSplit, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """Row groups are assumed to be evenly spaced in the file, and belong to the split in which they start."""
     with open_parquet(split.file) as parquet:
-        file_names = require_columns(names, parquet.schema_arrow.names, split.file)
+        schema = parquet.schema_arrow
+        file_names = require_columns(names, add_nested_fields(schema).names, split.file)
+        stored_names = [
+            name for name in schema.names if any(f"{other}.".startswith(f"{name}.") for other in file_names)
+        ]
         group_starts = [index * split.size // parquet.num_row_groups for index in range(parquet.num_row_groups)]
         indices = [index for index, start in enumerate(group_starts) if split.start <= start < split.stop]
         if not indices:
             return
         missing_row_count = sum(parquet.metadata.row_group(index).num_rows for index in indices)
-        batch_size = _choose_batch_size(parquet, indices, file_names)
-        for batch in parquet.iter_batches(batch_size, indices, file_names, use_threads=False):
+        batch_size = _choose_batch_size(parquet, indices, stored_names)
+        for batch in parquet.iter_batches(batch_size, indices, stored_names, use_threads=False):
             batch.validate(full=True)
             missing_row_count -= batch.num_rows
-            yield batch.select(file_names).rename_columns(list(names))
+            yield add_nested_columns(batch).select(file_names).rename_columns(list(names))
         if missing_row_count:
             raise pa.ArrowInvalid(f"its pages hold {missing_row_count:,} rows fewer than its footer states")

@@ -1,6 +1,5 @@
 """Python collections, iterables and in-memory tables as Arrow batches."""
 
-import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -15,9 +14,11 @@ from sparkvec.corpus.readers.columns import (
     convert_column,
     convert_records,
     decode_column,
+    has_columns,
     match_column,
     split_batch,
 )
+from sparkvec.corpus.readers.nested_fields import add_nested_columns, get_record, iter_field_names
 from sparkvec.errors import SparkvecError
 
 _LOCATION = "The corpus"
@@ -37,17 +38,16 @@ def _is_required(name: str, required_names: Sequence[str]) -> bool:
     return not required_names or any(match_column(other, [name]) is not None for other in required_names)
 
 
+def _has_required_field(name: str, required_names: Sequence[str]) -> bool:
+    return any(other.casefold().startswith(f"{name.casefold()}.") for other in required_names)
+
+
 def _get_record(row: Any, is_numbered: bool) -> Mapping[Any, Any] | None:
     """The fields of `row`, or None if it is a sentence or a sequence of tokens."""
-    if isinstance(row, Mapping):
-        return row
-    if isinstance(row, tuple) and (fields := getattr(row, "_fields", None) or getattr(row, "__fields__", None)):
-        return dict(zip(fields, row, strict=True))  # a named tuple, or Spark's Row
-    if dataclasses.is_dataclass(row):
-        return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
-    if is_numbered and isinstance(row, tuple | list | np.ndarray):
+    record = get_record(row)
+    if record is None and is_numbered and isinstance(row, tuple | list | np.ndarray):
         return dict(enumerate(row, 1))
-    return None
+    return record
 
 
 def _convert_rows(rows: list[Any], required_names: Sequence[str]) -> pa.RecordBatch:
@@ -62,6 +62,8 @@ def _convert_rows(rows: list[Any], required_names: Sequence[str]) -> pa.RecordBa
             raise SparkvecError(f"{_LOCATION} mixes records with other rows, such as {row!r:.80}.")
         records.append(record)
     all_keys = dict.fromkeys(chain.from_iterable(records))
+    if any("." in name and name not in all_keys for name in required_names):
+        all_keys |= dict.fromkeys(chain.from_iterable(map(iter_field_names, records)))
     keys = [key for key in all_keys if _is_required(str(key), required_names)]
     columns = convert_records(records, keys, _LOCATION, is_required=bool(required_names))
     columns |= {str(key): pa.nulls(len(rows)) for key in all_keys if key not in keys}  # Error messages list these.
@@ -80,7 +82,7 @@ def iter_row_batches(required_names: Sequence[str], rows: Iterable[Any]) -> Iter
 
 
 def _convert_column_slice(name: str, values: Any, required_names: Sequence[str]) -> pa.Array:
-    if not _is_required(name, required_names):
+    if not _is_required(name, required_names) and not _has_required_field(name, required_names):
         return pa.nulls(len(values))
     with suppress(*CONVERSION_ERRORS, TypeError):
         if not isinstance(values, list | tuple) and str(getattr(values, "dtype", "")) != "object":
@@ -179,6 +181,8 @@ def _iter_iterable_batches(data: Any, required_names: Sequence[str]) -> Iterator
 def iter_selected_batches(batches: Iterable[pa.RecordBatch], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """The columns `names`, decoded, in batches that are bounded in bytes. A column that a batch lacks is null."""
     for batch in batches:
+        if not has_columns(names, batch.schema.names):
+            batch = add_nested_columns(batch)
         matches = [match_column(name, batch.schema.names) for name in names]
         columns = [pa.nulls(len(batch)) if match is None else batch[match] for match in matches]
         is_encoded = any(pa.types.is_dictionary(column.type) for column in columns)

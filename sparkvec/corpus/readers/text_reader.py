@@ -3,15 +3,15 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TextIO
 
 import pyarrow as pa
 
 from sparkvec.corpus.accounting import ScanResult
-from sparkvec.corpus.readers.decompression import decompress_stream
+from sparkvec.corpus.readers.decompression import DECOMPRESSORS, decompress_stream
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 
@@ -21,6 +21,7 @@ TABLE_CHUNK_LENGTH = 1 << 21
 MAX_TOKEN_LENGTH = 1 << 22
 MAX_TABLE_ROW_LENGTH = 1 << 27
 
+_SUFFIXES_PATTERN = re.compile(rf"(\.[^.]*?)??({'|'.join(map(re.escape, DECOMPRESSORS))})?$")
 _WHITESPACE_PATTERN = re.compile(rb"[ \t\r\n]")
 _NEWLINE_PATTERN = re.compile(rb"\n")
 _MAX_MARKUP_LENGTH = 4096
@@ -30,7 +31,7 @@ _MARKUP_START_PATTERN = re.compile(rb"(?:\xef\xbb\xbf)?<doc \w+=[^\r\n]*>[ \t]*(
 
 def parse_suffixes(file: StoragePath) -> tuple[str, str]:
     """The lower-case suffixes that give a file's format and its compression. Either may be empty."""
-    match = re.search(r"(\.[^.]*?)??(\.(?:gz|bz2|xz|zst))?$", file.name.lower())
+    match = _SUFFIXES_PATTERN.search(file.name.lower())
     assert match
     return match[1] or "", match[2] or ""
 
@@ -53,6 +54,8 @@ class FileSplit:
     start: int
     stop: int
     size: int
+    # A table's values for the columns that the file lacks. By default they come from Hive's directory names.
+    default_values: Mapping[str, pa.Scalar] | None = field(default=None, compare=False)
 
 
 def _build_token_length_error(file: StoragePath) -> SparkvecError:
@@ -98,11 +101,12 @@ def open_text(
     with split.file.open_input_file() as file:
         start = _find_boundary(file, split, split.start, separator)
         stop = _find_boundary(file, split, split.stop, separator)
-        if separator is _WHITESPACE_PATTERN and 0 < start < stop and file.read_at(2, start - 1) == b"\r\n":
+        if 0 < start < stop and file.read_at(2, start - 1) == b"\r\n":
             result.row_count -= 1
         byte_range = io.BufferedReader(file.get_stream(start, max(stop - start, 0)), 1 << 20)
+        suffix = parse_suffixes(split.file)[1]
         try:
-            with decompress_stream(byte_range, split.file, parse_suffixes(split.file)[1]) as stream:
+            with decompress_stream(file if suffix == ".zip" else byte_range, split.file, suffix) as stream:
                 yield io.TextIOWrapper(stream, decoder.encoding, decoder.errors)
         except UnicodeError as error:
             raise SparkvecError(
@@ -150,16 +154,16 @@ def _find_chunk_end(text: str) -> int:
     return max(line_start, 1 + text.rfind(" ", line_start), 1 + text.rfind("\t", line_start))
 
 
-def read_text(split: FileSplit, decoder: TextDecoder, result: ScanResult) -> Iterator[str]:
+def read_text(split: FileSplit, decoder: TextDecoder, result: ScanResult, splits_lines: bool = True) -> Iterator[str]:
     """A split in chunks that cut no token, however long its lines. A file's last chunk ends with a newline.
 
     Markup lines are emptied. `result` receives their count, and a correction to the count of yielded newlines, so
-    that adding the two gives the number of lines.
+    that adding the two gives the number of lines. Unless `splits_lines`, no line spans two splits.
     """
     remainder = last_character = ""
     is_file_start = split.start == 0
     is_line_start = True
-    with open_text(split, decoder, result) as stream:
+    with open_text(split, decoder, result, _WHITESPACE_PATTERN if splits_lines else _NEWLINE_PATTERN) as stream:
         while chunk := stream.read(CHUNK_LENGTH):
             text = remainder + _sanitize_text(chunk, split.file, decoder, is_file_start)
             is_file_start = False

@@ -33,7 +33,7 @@ lazy from sparkvec.corpus.sources.tables import SpooledTable, spool_batches
 _PATH_SAMPLE_SIZE = 100
 _PATH_PATTERN = re.compile(
     r"^(~|\.\.?)?/[^\s/]|^(s3[an]?|hdfs|viewfs|gcs?|gs|abfss?|dbfs|file):/|^[A-Z]:\\"
-    r"|\w\.(te?xt|[ct]sv|n?d?jsonl?|parquet|pq|dat|log|gz|bz2|xz|zst|zip)$|/$|/\*"
+    r"|\w\.(te?xt|[ct]sv|n?d?jsonl?|parquet|pq|dat|log|gz|bz2|xz|zst|zip|tar|tgz|inter)$|/$|/\*"
 )
 _DESCRIPTOR_PATTERN = re.compile(r"/dev/stdin|/dev/fd/\d+|/proc/self/fd/\d+")
 

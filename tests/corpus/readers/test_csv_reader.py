@@ -56,7 +56,8 @@ def test_csv_reader_reads_backslash_escapes(runner, write_file, texts):
     texts = ['say "a" twice', *texts]
     fields = ['"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts]
     file = write_file("a.csv", "text,id\n" + "".join(f"{field},1\n" for field in fields))
-    assert runner.read_sequences(file, column="text") == [text.split() for text in texts if text.split()]
+    expected = [text.split() for text in texts if text.split()]
+    assert runner.read_sequences(file, column="text", separator=" ") == expected
 
 
 @pytest.mark.parametrize("chunk_length", [10, 1000])

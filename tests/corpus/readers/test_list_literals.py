@@ -15,12 +15,20 @@ def test_printed_lists_are_read_as_arrays(runner, write_file, format_list):
     assert runner.rows == {"read": 3, "skipped": {"empty": 1}}
 
 
+@pytest.mark.parametrize(
+    "cell",
+    ["[np.int64(1), np.int64(22)]", "[np.str_('1'), np.str_('22')]", "array([ 1, 22], dtype=int32)", "tensor([1, 22])"],
+)
+def test_printed_numpy_values_are_unwrapped(runner, cell):
+    assert runner.read_sequences({"items": [cell]}) == [["1", "22"]]
+
+
 def test_bracketed_prose_is_not_a_printed_list(runner):
     texts = ["[laughs] a b", "(1) c", "[music]"]
     assert runner.read_sequences(texts) == [text.split() for text in texts]
 
 
-@pytest.mark.parametrize("cell", ["['a', 'b", "[['a', 'b'], ['c']]", "['a' 'b' ... 'z']"])
+@pytest.mark.parametrize("cell", ["[{'id': 1}]", "[Row(id=1)]", "['a', 'b", "[['a', 'b'], ['c']]", "['a' 'b' ... 'z']"])
 def test_incomplete_printed_list_is_rejected(runner, cell):
     with pytest.raises(SparkvecError, match="not a complete flat list"):
         runner.count_words({"tokens": ["['a', 'b']", cell]})

@@ -100,5 +100,5 @@ def test_retried_scan_task_raises_the_first_error(write_file, tmp_path):
 
 def test_parse_suffixes_separates_format_from_compression():
     names = ["a", "a.b.TXT", "a.gz", "a.1.jsonl.zst", "a.tar.gz"]
-    expected = [("", ""), (".txt", ""), ("", ".gz"), (".jsonl", ".zst"), (".tar", ".gz")]
+    expected = [("", ""), (".txt", ""), ("", ".gz"), (".jsonl", ".zst"), ("", ".tar.gz")]
     assert [parse_suffixes(StoragePath.from_uri(name)) for name in names] == expected

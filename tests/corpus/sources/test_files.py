@@ -2,8 +2,6 @@ import bz2
 import gzip
 import logging
 import lzma
-import tarfile
-import zipfile
 from collections import Counter
 from compression import zstd
 
@@ -17,6 +15,7 @@ from sparkvec.corpus.sources import files
 from sparkvec.errors import SparkvecError
 from sparkvec.models.registry import resolve_settings
 from sparkvec.storage.paths import StoragePath
+from tests.corpus.archives import create_archive
 from tests.support import read_word_counts
 
 TEXT = "szép idő van ma\n<unk> </s> null nan NA 007\nma szép ma\n"
@@ -70,16 +69,63 @@ def test_vocab_excludes_output_directory(tmp_path):
     assert read_word_counts(tmp_path / "out") == COUNTS
 
 
-def test_vocab_rejects_archives(runner, tmp_path):
-    (tmp_path / "a.txt").write_text(TEXT)
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
-        archive.write(tmp_path / "a.txt")
-    for name in ("a.tar.gz", "disguised.gz"):
-        with tarfile.open(tmp_path / name, "w:gz") as archive:
-            archive.add(tmp_path / "a.txt", "a.txt")
-    for name in ("a.zip", "a.tar.gz", "disguised.gz"):
-        with pytest.raises(SparkvecError, match=f"{name}.*archive"):
-            runner.count_words(tmp_path / name, encoding_errors="replace")
+@pytest.mark.parametrize("suffix", [".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst"])
+def test_vocab_reads_archive_of_one_file(runner, write_file, suffix):
+    data = create_archive(suffix, {"d/._a": b"\0", "d/a": DATA})
+    assert runner.count_words(write_file(f"a{suffix}", data)) == COUNTS
+    table = create_archive(suffix, {"a.csv": b"id,text\n1,a b\n"})
+    assert runner.count_words(write_file(f"table{suffix}", table), column="text") == {"a": 1, "b": 1}
+    with pytest.raises(SparkvecError, match="truncated, corrupt"):
+        runner.count_words(write_file(f"truncated{suffix}", data[: 1600 if suffix == ".tar" else -5]))
+
+
+@pytest.mark.parametrize(
+    ("name", "members", "message"),
+    [
+        ("a.zip", {"a": DATA, "b": DATA}, r"holds 2 files, \['a', 'b'\]"),
+        ("a.tar", {"a": DATA * 50_000, "b": DATA}, r"holds 2 files, \['a', 'b'\]"),
+        ("a.tar", {}, "holds no file"),
+        ("a.zip", {"a.parquet": DATA}, "holds a.parquet.*Extract it"),
+        ("a.zip", {"a.xlsx": DATA}, "Save the sheet as CSV"),
+    ],
+    ids=range(5),
+)
+def test_vocab_rejects_other_archives(runner, write_file, name, members, message):
+    with pytest.raises(SparkvecError, match=message):
+        runner.count_words(write_file(name, create_archive(name[1:], members)))
+
+
+def test_vocab_rejects_archive_without_its_suffix(runner, write_file):
+    with pytest.raises(SparkvecError, match=r"a\.gz.*archive"):
+        runner.count_words(write_file("a.gz", create_archive(".tar.gz", {"a": DATA})), encoding_errors="replace")
+
+
+def test_vocab_rejects_workbook_with_csv_advice(runner, write_file):
+    with pytest.raises(SparkvecError, match=r"a\.xlsx is a workbook. Save the sheet as CSV"):
+        runner.count_words(write_file("a.xlsx", b"PK"), column="item", group_by="user")
+
+
+@pytest.mark.parametrize(("create_writer", "open_reader"), [("new_stream", "open_stream"), ("new_file", "open_file")])
+def test_vocab_rejects_arrow_dataset_with_working_advice(runner, write_file, create_writer, open_reader):
+    directory = write_file("d/state.json", "{}").parent
+    file = directory / "data-00000-of-00001.arrow"
+    table = pa.table({"text": [TEXT]})
+    with getattr(pa.ipc, create_writer)(file, table.schema) as writer:
+        writer.write_table(table)
+    for corpus in (directory, file):
+        with pytest.raises(SparkvecError, match=f"Arrow IPC.*{open_reader}"):
+            runner.count_words(corpus)
+    assert runner.count_words(getattr(pa.ipc, open_reader)(path).read_all() for path in [file]) == COUNTS
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "**/*.txt", "*/*.txt", "deep/link.txt"])
+def test_vocab_rejects_dangling_symbolic_link(runner, write_file, tmp_path, pattern):
+    link = write_file("d/deep/a.txt", TEXT).with_name("link.txt")
+    link.with_name(".#a.txt").symlink_to("lock")  # hidden, as Emacs writes it
+    assert runner.count_words(tmp_path / "d") == COUNTS
+    link.symlink_to("absent.txt")
+    with pytest.raises(SparkvecError, match=r"link\.txt is a symbolic link to absent\.txt"):
+        runner.count_words(tmp_path / "d" / pattern)
 
 
 @pytest.mark.parametrize(

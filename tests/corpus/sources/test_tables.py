@@ -72,7 +72,8 @@ def test_vocab_reads_dataframes_and_lists(parametrized_spark, tmp_path):
         ("a.csv", "id,text\n1,a b\n2,one, two\n", "line 3: 3 field"),
         ("a.csv", 'id,text\n1,"a b\n2,c\n', "line 2: a quoted field is not closed"),
         ("a.csv", "id,body\n1,a b\n", "column 'text'.*body"),
-        ("a.json", '[{"text": "a b"}]', "line 1: not JSON Lines"),
+        ("a.json", '[{"text": "a b"}, {"text"', "neither JSON Lines nor one complete array"),
+        ("a.json", '[["a", "b"]]', "pass json.load"),
         ("a.jsonl", '{"text": ["a"]}\n{"text": {"a": 1}}', "a.jsonl.*nested"),
         ("a.jsonl", '{"text": 1.5}', "must hold text"),
         ("a.parquet", "text", "a.parquet is corrupt"),
@@ -141,7 +142,7 @@ def test_read_and_skipped_rows_sum_to_written_rows(runner, tmp_path, monkeypatch
     texts = ["a b", *texts]
     file = write_table(tmp_path / name, {"id": range(len(texts)), "text": texts}, "\t" if name == "a.tsv" else ",")
     expected = [text.split() for text in texts if text and text.split()]
-    assert runner.read_sequences(file, column="text") == expected
+    assert runner.read_sequences(file, column="text", separator=" ") == expected
     assert runner.rows["read"] == len(expected)
     assert runner.rows["read"] + sum(runner.rows["skipped"].values()) == len(texts)
 

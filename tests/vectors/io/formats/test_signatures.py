@@ -32,7 +32,7 @@ def write_tar(file):
         (capture_bytes(lambda file: np.savez(file, IDs=range(6), data=MATRIX)), r"NumPy \.npz .* sparkvec.export"),
         (MATRIX.tobytes(), "float64 .* Stanford's GloVe. Use its vectors.txt"),
         (MATRIX.astype(np.float32).tobytes(), "float32 values without keys"),
-        (capture_bytes(write_tar), "tar, 7z or RAR archive"),
+        (capture_bytes(write_tar), "tar archive. End its name with .tar"),
         (json.dumps({"cat": MATRIX[0].tolist()}, indent=1).encode(), "JSON"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 12345\n", "Git LFS pointer"),
         (b"<!DOCTYPE html>\n<title>Error 404</title>\n", "HTML"),

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 from sparkvec import SparkvecError, Vectors, export, load
+from tests.corpus.archives import create_archive
 
 ROWS = b"".join(b"w%d %d 2 3\n" % (row, row * 7919 % 1000) for row in range(1000))
 WORDS = [f"w{row}" for row in range(1000)]
@@ -56,6 +57,17 @@ def test_load_rejects_corrupt_second_stream(load_bytes, suffix):
 def test_load_names_members_of_ambiguous_zip(load_bytes):
     with pytest.raises(SparkvecError, match=r"holds 2 files, \['vectors0.txt', 'vectors1.txt'\]"):
         load_bytes(compress_zip(ROWS, ROWS), "vectors.zip")
+
+
+@pytest.mark.parametrize("suffix", [".tar", ".tar.gz", ".tgz", ".tar.xz"])
+def test_load_reads_tar_archive_of_one_file(load_bytes, suffix):
+    assert load_bytes(create_archive(suffix, {"a.txt": ROWS}), f"vectors{suffix}").words == WORDS
+
+
+def test_load_with_top_rejects_tar_archive_of_two_files(load_bytes):
+    data = create_archive(".tar", {"a.txt": ROWS * 400, "b.txt": ROWS})
+    with pytest.raises(SparkvecError, match="holds 2 files"):
+        load_bytes(data, "vectors.tar", top=2)
 
 
 def test_load_with_top_reads_only_start_of_file(load_bytes):
