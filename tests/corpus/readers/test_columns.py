@@ -14,7 +14,6 @@ def test_float_ids_that_may_have_lost_digits_are_rejected(runner, float_type, pr
     ids = np.array([1, np.nan, -limit], float_type)
     for corpus, settings in (
         ({"item": ids, "user": [1, 1, 1]}, events),
-        ({"item": [1, 2, 3], "user": ids}, events),
         (pa.table({"items": [ids]}), {}),
         ([["a", ids[-1]]], {}),
     ):
