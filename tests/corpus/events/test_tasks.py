@@ -105,7 +105,7 @@ def test_events_unify_types_across_files(optional_spark, runner, tmp_path):
     ]
     for index, columns in enumerate(tables):
         pq.write_table(pa.table(columns), tmp_path / f"{index}.parquet")
-    actual = runner.read_sequences(tmp_path / "*.parquet", spark=optional_spark, session_gap=1, **EVENTS)
+    actual = runner.read_sequences(tmp_path / "*.parquet", spark=optional_spark, session_gap=1, preset="text", **EVENTS)
     assert actual == [["a", "b", "c", "4"], ["5"]]
 
 
@@ -176,7 +176,7 @@ def test_session_gap_accepts_seconds_and_times(runner, times, time_format):
 def test_group_by_accepts_repeated_flags_commas_and_names_with_commas(runner, write_file):
     file = write_file("a.csv", 'a,b,"c,d",item\n1,23,x,p\n12,3,x,q\n1,23,x,r\n')
     for group_by in ("a,b", "a, B", ["a", "b"], ("c,d", "a")):
-        assert runner.read_sequences(file, column="item", group_by=group_by) == [["p", "r"], ["q"]]
+        assert runner.read_sequences(file, column="item", group_by=group_by, preset="text") == [["p", "r"], ["q"]]
     assert runner.read_sequences(file, column="item", group_by="c,d") == [["p", "q", "r"]]
     assert resolve_settings({"group_by": ["a"], "column": "item"}).group_by == "a"
 
