@@ -15,12 +15,13 @@ import pyarrow as pa
 from pyarrow import fs as arrow_fs
 
 from sparkvec.errors import SparkvecError
-from sparkvec.storage.uris import load_file_system, redact_secrets, resolve_uri
+from sparkvec.storage.remote_calls import MAX_PENDING_BYTES, RemoteInputFile, RemoteOutputStream, call_store
+from sparkvec.storage.s3 import get_copy_client
+from sparkvec.storage.uris import load_file_system, redact_errors, redact_secrets, resolve_uri
 
 type PathLike = str | os.PathLike[str] | StoragePath
 
 MAX_S3_COPY_BYTES = 5 * 10**9  # S3 rejects a CopyObject request for a larger object
-_COPY_BUFFER_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,21 @@ class StoragePath:
     def is_local(self) -> bool:
         return not self.uri_prefix
 
+    @property
+    def _store_type(self) -> str:
+        return str(self.fs.type_name).removeprefix("py::")
+
+    @property
+    def _is_azure_container(self) -> bool:
+        return self._store_type == "abfs" and "/" not in self.path
+
     def relative_to(self, directory: StoragePath) -> str:
         return self.path.removeprefix(directory.path.rstrip("/") + "/")
 
     def get_info(self) -> arrow_fs.FileInfo:
-        return self.fs.get_file_info(self.path)
+        if self._is_azure_container:  # a container SAS may not read the container's properties
+            return arrow_fs.FileInfo(self.path, arrow_fs.FileType.Directory)
+        return call_store(self.fs.get_file_info, self.path)
 
     def exists(self) -> bool:
         return bool(self.get_info().type != arrow_fs.FileType.NotFound)
@@ -71,9 +82,12 @@ class StoragePath:
 
     def list_entries(self, recursive: bool = False) -> list[tuple[Self, arrow_fs.FileInfo]]:
         """The directory's entries, sorted by path; none if it does not exist."""
-        selector = arrow_fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
-        infos = sorted(self.fs.get_file_info(selector), key=lambda info: info.path)
-        return [(replace(self, path=info.path), info) for info in infos]
+        is_gcs = self._store_type == "gcs"
+        selector = arrow_fs.FileSelector(self.path, allow_not_found=True, recursive=recursive or is_gcs)
+        infos = call_store(self.fs.get_file_info, selector)
+        if is_gcs:
+            infos = _add_implicit_directories(self.path.rstrip("/"), infos, recursive)
+        return [(replace(self, path=info.path), info) for info in sorted(infos, key=lambda info: info.path)]
 
     def list_files(self) -> list[Self]:
         """Every file at or below this path."""
@@ -83,15 +97,23 @@ class StoragePath:
 
     def open_input_file(self) -> pa.NativeFile:
         """Open for random access. A missing file raises `FileNotFoundError`."""
-        return self.fs.open_input_file(self.path)
+        file = call_store(self.fs.open_input_file, self.path)
+        return pa.PythonFile(RemoteInputFile(file), "r") if self._store_type in ("s3", "abfs") else file
 
     def read_bytes(self) -> bytes:
         with self.open_input_file() as file:
             return bytes(file.read())
 
     def create_directory(self) -> None:
-        if self.fs.type_name not in ("s3", "gcs"):  # object stores have only keys
-            self.fs.create_dir(self.path)
+        if self._is_azure_container:
+            with suppress(OSError):  # a container SAS may not create it; any other failure recurs below it
+                call_store(self.fs.create_dir, self.path)
+        elif self._store_type == "abfs":  # a recursive `create_dir` reads the container's properties
+            if not self.is_directory():
+                self.parent.create_directory()
+                call_store(self.fs.create_dir, self.path, recursive=False)
+        elif self.fs.type_name not in ("s3", "gcs"):  # these have only keys
+            call_store(self.fs.create_dir, self.path)
 
     def get_permissions(self) -> int:
         """The permission bits of an existing local path. Any other path has them all."""
@@ -106,12 +128,18 @@ class StoragePath:
             with suppress(PermissionError):  # some mounts have no modes, and only the owner may change them
                 os.chmod(self.path, permissions & (allowed_permissions | 0o7700))
 
+    def _open_stream(self) -> pa.NativeFile:
+        stream = call_store(self.fs.open_output_stream, self.path, compression=None)
+        if self._store_type in ("s3", "abfs"):
+            return pa.PythonFile(RemoteOutputStream(stream, lambda: self.get_info().size), "w")
+        return stream
+
     @contextmanager
     def open_output_stream(self) -> Iterator[pa.NativeFile]:
         """Open for writing, and create the parent directories. A full disk raises `SparkvecError`."""
         try:
             self.parent.create_directory()
-            with self.fs.open_output_stream(self.path, compression=None) as file:
+            with self._open_stream() as file:
                 yield file
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -143,27 +171,26 @@ class StoragePath:
         """Move this file, replacing `target`, which is never left partial. Object stores copy, then delete."""
         target.parent.create_directory()
         try:
-            self.fs.move(self.path, target.path)
-            return
-        except NotImplementedError:  # an Azure account without a hierarchical namespace
-            self.fs.copy_file(self.path, target.path)
+            with suppress(NotImplementedError):  # raised for an Azure account without a hierarchical namespace
+                call_store(get_copy_client(self.fs).move, self.path, target.path)
+                return
+            call_store(self.fs.copy_file, self.path, target.path)
         except OSError:
-            if self.fs.type_name.removeprefix("py::") != "s3":
+            if self._store_type not in ("s3", "gcs", "abfs"):
                 raise
-            with self.open_input_file() as source:  # unlike CopyObject, this reports a missing file as such
-                if source.size() <= MAX_S3_COPY_BYTES:
+            with self.open_input_file() as source:  # unlike a copy, this reports a missing file as such
+                if self._store_type != "s3" or source.size() <= MAX_S3_COPY_BYTES:
                     raise
             self._upload_to(target)
-        self.fs.delete_file(self.path)
+        call_store(self.fs.delete_file, self.path)
 
     def _upload_to(self, target: StoragePath) -> None:
         """Copy through a multipart upload, which S3 makes visible only when it is completed."""
         with self.open_input_file() as source:
-            sink = target.fs.open_output_stream(target.path, compression=None)
+            sink = target._open_stream()
             try:
-                while buffer := source.read_buffer(_COPY_BUFFER_BYTES):
+                while buffer := source.read_buffer(MAX_PENDING_BYTES):
                     sink.write(buffer)
-                    sink.flush()  # waits for the parts in flight, which bounds the memory
             except BaseException:
                 # PyArrow cannot abort an upload, and its destructor would complete it. So the stream is leaked.
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(sink))
@@ -174,9 +201,9 @@ class StoragePath:
         """Delete this file or directory tree, if it exists."""
         with suppress(FileNotFoundError):
             if self.is_directory():
-                self.fs.delete_dir(self.path)
+                call_store(self.fs.delete_dir, self.path)
             else:
-                self.fs.delete_file(self.path)
+                call_store(self.fs.delete_file, self.path)
 
     def delete_if_empty(self) -> None:
         """Delete this directory if it is empty, where the file system checks that atomically.
@@ -187,7 +214,18 @@ class StoragePath:
             if self.is_local:
                 os.rmdir(self.path)
             elif self.fs.type_name == "py::hdfs" and self.is_directory():
-                self.fs.delete_file(self.path)
+                call_store(self.fs.delete_file, self.path)
+
+
+def _add_implicit_directories(root: str, infos: list[arrow_fs.FileInfo], recursive: bool) -> list[arrow_fs.FileInfo]:
+    """The entries of `root`, given all objects below it. On GCS, Arrow lists only directories with a marker object."""
+    entries = {info.path: info for info in infos}
+    for info in infos:
+        directory = info.path.rpartition("/")[0]
+        while len(directory) > len(root) and directory not in entries:
+            entries[directory] = arrow_fs.FileInfo(directory, arrow_fs.FileType.Directory)
+            directory = directory.rpartition("/")[0]
+    return [info for path, info in entries.items() if recursive or path.rpartition("/")[0] == root]
 
 
 def _unpickle_path(pickled_file_system: bytes, path: str, uri_prefix: str) -> StoragePath:
@@ -209,7 +247,8 @@ def get_cache_directory() -> str:
 def translate_system_errors() -> Iterator[None]:
     """Raise `SparkvecError`, without credentials, for a storage failure or for exhausted memory."""
     try:
-        yield
+        with redact_errors():
+            yield
     except BrokenPipeError:
         raise
     except (OSError, MemoryError) as error:

@@ -3,6 +3,8 @@
 import os
 import pickle
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 lazy from importlib.util import find_spec
@@ -12,6 +14,7 @@ import pyarrow as pa
 from pyarrow import fs as arrow_fs
 
 from sparkvec.errors import SparkvecError
+from sparkvec.storage.s3 import configure_client
 lazy from sparkvec.storage.hdfs import HdfsHandler
 
 _HADOOP_SCHEMES = ("hdfs", "viewfs")
@@ -25,6 +28,8 @@ _CREDENTIALS_PATTERN = re.compile(r"(?<=://)[^\s/@:]*:[^\s@]*@")
 _SECRET_OPTION_PATTERN = re.compile(
     r"""(?<=[?&;])(sig|[\w.-]*(?:signature|token|secret|password|credential|key|key_?id))=[^\s&;'"]*""", re.IGNORECASE
 )
+# Only a URI can give Arrow's S3 client these options, so `configure_client` would drop them.
+_URI_ONLY_OPTION_PATTERN = re.compile(r"[?&](tls_ca_dir_path|tls_verify_certificates|smart_defaults)=")
 
 _file_systems: dict[bytes, arrow_fs.FileSystem] = {}  # by their pickles
 
@@ -32,6 +37,18 @@ _file_systems: dict[bytes, arrow_fs.FileSystem] = {}  # by their pickles
 def redact_secrets(text: str) -> str:
     """Remove the `key:secret@` of every URI in `text`, and the values of options such as `sig=` and `token=`."""
     return _SECRET_OPTION_PATTERN.sub(r"\1=REDACTED", _CREDENTIALS_PATTERN.sub("", text))
+
+
+@contextmanager
+def redact_errors() -> Iterator[None]:
+    """Remove the secrets from a storage error, so that no traceback shows them. Azure's errors contain signed URLs."""
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        error.args = tuple(redact_secrets(value) if isinstance(value, str) else value for value in error.args)
+        if isinstance(error, OSError) and error.strerror:
+            error.strerror = redact_secrets(error.strerror)
+        raise
 
 
 class Location(NamedTuple):
@@ -43,7 +60,7 @@ class Location(NamedTuple):
 def load_file_system(pickled_file_system: bytes) -> arrow_fs.FileSystem:
     """This process's client for a pickled file system. Each client has its own connections and credential cache."""
     if pickled_file_system not in _file_systems:
-        _file_systems[pickled_file_system] = pickle.loads(pickled_file_system)
+        _file_systems[pickled_file_system] = configure_client(pickle.loads(pickled_file_system))
     return _file_systems[pickled_file_system]
 
 
@@ -61,6 +78,8 @@ def _connect(root_uri: str, _environment: frozenset[tuple[str, str]]) -> tuple[a
         path = "/"
     else:
         fs, path = arrow_fs.FileSystem.from_uri(re.sub(r"^hdfs:///", "hdfs://default:0/", root_uri))
+        if not _URI_ONLY_OPTION_PATTERN.search(root_uri):
+            fs = configure_client(fs)
     _file_systems[pickle.dumps(fs)] = fs
     return fs, path
 

@@ -1,4 +1,4 @@
-"""The behaviour that every file system must have. SPARKVEC_TEST_STORAGE adds a real one, by the URI of a directory."""
+"""The behaviour that every file system must have. SPARKVEC_TEST_STORAGE adds one, by the URI of a directory."""
 
 import gc
 import os
@@ -17,10 +17,12 @@ HANDLERS = {"simulated-s3": S3Handler, "simulated-azure": FlatAzureHandler}
 REAL_STORAGE = ["real"] if "SPARKVEC_TEST_STORAGE" in os.environ else []
 
 
-@pytest.fixture(params=["local", *HANDLERS, *REAL_STORAGE])
+@pytest.fixture(params=["local", *HANDLERS, "minio", "gcs", "azurite", *REAL_STORAGE])
 def directory(request, tmp_path, monkeypatch):
     if request.param == "real":
         return generate_unique_path(StoragePath.from_uri(os.environ["SPARKVEC_TEST_STORAGE"]), " č[0]?")
+    if request.param in ("minio", "gcs", "azurite"):
+        return StoragePath.from_uri(request.getfixturevalue(request.param).create_uri()) / "č[0]?"
     if request.param == "local":
         return StoragePath.from_uri(tmp_path / "directory")
     monkeypatch.setattr(paths, "MAX_S3_COPY_BYTES", S3Handler.max_copy_bytes)
@@ -88,6 +90,19 @@ def test_delete_if_empty_keeps_files(directory):
     (directory / "a").delete_if_empty()
     if directory.is_local or directory.uri_prefix.startswith("hdfs"):
         assert directory.list_entries() == []
+
+
+def test_list_entries_includes_every_directory(directory):
+    for name in ("a/b/c", "a/b/d", "a-b", "e/f"):
+        (directory / name).write_bytes(b"data")
+
+    def list_names(recursive):
+        return [(path.relative_to(directory), info.is_file) for path, info in directory.list_entries(recursive)]
+
+    assert list_names(False) == [("a", False), ("a-b", True), ("e", False)]
+    assert [name for name, is_file in list_names(True) if not is_file] == ["a", "a/b", "e"]
+    (directory / "a").delete()
+    assert list_names(True) == [("a-b", True), ("e", False), ("e/f", True)]
 
 
 def test_files_support_random_access(directory):

@@ -2,16 +2,31 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 
+_NANOSECONDS_PER_SECOND = 10**9
 
-def _get_versions(files: Sequence[StoragePath]) -> list[tuple[int | None, int | None]]:
+
+class _Version(NamedTuple):
+    size: int | None = None
+    mtime_ns: int | None = None
+
+
+def _is_same_version(recorded: _Version, current: _Version) -> bool:
+    """A listing may have milliseconds, as on MinIO, but the HEAD request for a single file has only whole seconds."""
+    if recorded.mtime_ns and current.mtime_ns and current.mtime_ns % _NANOSECONDS_PER_SECOND == 0:
+        return recorded.size == current.size and abs(recorded.mtime_ns - current.mtime_ns) < _NANOSECONDS_PER_SECOND
+    return recorded == current
+
+
+def _get_versions(files: Sequence[StoragePath]) -> list[_Version]:
     """The size and modification time of each of `files`, from one request, since an object store has high latency."""
     entries = files[0].parent.list_entries() if len(files) > 1 else [(files[0], files[0].get_info())]
-    versions = {file: (info.size, info.mtime_ns) for file, info in entries}
-    return [versions.get(file, (None, None)) for file in files]
+    versions = {file: _Version(info.size, info.mtime_ns) for file, info in entries}
+    return [versions.get(file, _Version()) for file in files]
 
 
 class FileSnapshot:
@@ -34,7 +49,8 @@ class FileSnapshot:
             yield
         finally:
             selected_files = files or self.files
-            if _get_versions(selected_files) != [self._versions[file] for file in selected_files]:
+            recorded_versions = [self._versions[file] for file in selected_files]
+            if not all(map(_is_same_version, recorded_versions, _get_versions(selected_files), strict=True)):
                 raise SparkvecError(
                     f"{self.files[0].parent} was replaced or deleted after the model was loaded. "
                     "Load it again; load(..., eager=True) reads all of a run at once."
