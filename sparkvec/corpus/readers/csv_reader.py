@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, reduce
-from itertools import batched, chain
+from itertools import batched, chain, islice
 from typing import Literal
 
 import pyarrow as pa
@@ -57,19 +57,21 @@ def _convert_backslash_escapes(match: re.Match[str]) -> str:
     return "\\".join(part.replace('\\"', '""') for part in match[0].split("\\\\"))
 
 
-def iter_item_batches(file: StoragePath, chunks: Iterator[str], separator: str) -> Iterator[pa.RecordBatch]:
+def iter_item_batches(
+    file: StoragePath, chunks: Iterator[str], separator: str, first_line_index: int
+) -> Iterator[pa.RecordBatch]:
     """One column, named 1, of arrays that hold all the fields of a row. Rows may differ in width."""
     delimiter = get_parser_delimiter(separator)
     lines = (line for chunk in chunks for line in io.StringIO(chunk.replace(separator, delimiter)))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(islice(lines, first_line_index, None), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for rows in batched(reader, _ITEM_BATCH_ROW_COUNT, strict=False):
             items = [[field.replace(delimiter, separator).strip() for field in row] for row in rows]
             yield pa.record_batch({"1": pa.array(items, ITEM_LIST_TYPE)})
     except csv.Error as error:
         raise SparkvecError(
-            f"{file}, line {reader.line_num}: {error}. Close the quoted field, or set --input-format text if quotes "
-            "are ordinary characters."
+            f"{file}, line {first_line_index + reader.line_num}: {error}. Close the quoted field, or set "
+            "--input-format text if quotes are ordinary characters."
         ) from None
 
 

@@ -85,7 +85,8 @@ class TableReader:
                 layout = self._find_layout(split, text, names)
                 chunks = chain([text], chunks)
                 if separator := self._find_item_separator(text, layout):
-                    yield from iter_item_batches(split.file, chunks, separator)
+                    result.skip_rows("title", layout.title_line_count)
+                    yield from iter_item_batches(split.file, chunks, separator, layout.first_data_line)
                 else:
                     yield from CsvParser(split.file, layout, names, result).iter_batches(chunks)
 

@@ -97,6 +97,13 @@ def _compute_input_splits(
     return groups
 
 
+def _sort_partitions(files: Sequence[FileEntry]) -> Sequence[FileEntry]:
+    """Order `day=9/` before `day=10/`. Files without such directories keep their order."""
+    keys = {file: re.sub(r"(?<==)\d+(?=/)", lambda match: match[0].zfill(20), file.path) for file, _ in files}
+    has_partitions = any(key != file.path for file, key in keys.items())
+    return sorted(files, key=lambda entry: keys[entry[0]]) if has_partitions else files
+
+
 def open_files(
     paths: Iterable[PathLike],
     settings: CorpusSettings,
@@ -118,9 +125,12 @@ def open_files(
             raise SparkvecError(f"{empty_files[0]} has 0 bytes, so it is not a Parquet file. Restore or remove it.")
         log.info("Skipped %d empty file(s), such as %s", len(empty_files), empty_files[0])
     decoder = TextDecoder(settings.encoding, settings.encoding_errors)
+    # Without order_by, the order of the files is that of the events. A list of paths and a Delta log state it.
+    sorts_partitions = settings.group_by and not settings.order_by and len(storage_paths) == 1 and not default_values
+    ordered_files = _sort_partitions(files) if sorts_partitions else files
     return FileSource(
         file_format,
-        _compute_input_splits(files, file_format, decoder, default_values),
+        _compute_input_splits(ordered_files, file_format, decoder, default_values),
         compute_fingerprint(files, content_digests),
         files,
         size_bytes,

@@ -68,6 +68,12 @@ def test_separator_reads_ragged_file_without_header(runner, write_file, name, se
     assert runner.rows == {"read": 3, "skipped": {"empty": 1}}
 
 
+def test_ragged_file_may_start_with_delimiter_line_and_comment(runner, write_file):
+    file = write_file("a.csv", "sep=,\n# exported today\na,b\nc,d,e\n")
+    assert runner.read_sequences(file, header=False, separator=",") == [["a", "b"], ["c", "d", "e"]]
+    assert runner.rows == {"read": 2, "skipped": {"title": 1}}
+
+
 def test_quoted_items_in_text_file_are_rejected(runner, write_file):
     with pytest.raises(SparkvecError, match=r"quoted items\. Set --no-header"):
         runner.count_words(write_file("a.txt", 'soda,"nuts, salted"'), separator=",")

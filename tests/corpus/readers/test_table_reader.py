@@ -25,6 +25,12 @@ def test_hive_directories_supply_columns(runner, write_file, tmp_path, suffix):
     assert runner.count_words(root, column="user") == {"a/b": 2}
 
 
+def test_hive_partitions_are_in_numeric_order_without_order_by(runner, write_file, tmp_path):
+    for day in (2, 10, 1):
+        write_file(f"events/day={day}/part-0.csv", f"user,item\n1,item{day}\n")
+    assert runner.read_sequences(tmp_path / "events", column="item", group_by="user") == [["item1", "item2", "item10"]]
+
+
 def test_recbole_file_is_a_table_with_optional_type_suffixes(runner, write_file):
     content = "user_id:token\titem_id:token\ttimestamp:float\n1\tb\t2\n1\ta\t1\n"
     file = write_file("shop.inter", content)

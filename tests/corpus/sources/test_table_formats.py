@@ -1,5 +1,6 @@
 import base64
 import json
+import pickle
 import struct
 from collections import Counter
 
@@ -59,6 +60,12 @@ def test_remote_delta_table_is_read_from_last_checkpoint(runner, delta_root):
     deltalake.write_deltalake(delta_root, pa.table({"text": ["e"], "day": [3]}), mode="append")
     assert runner.count_words(create_remote_path(delta_root, RecordingHandler())) == COUNTS | {"e": 1}
     assert not any(path.endswith(f"{0:020}.json") for path in paths)
+
+
+def test_delta_splits_can_be_sent_to_executors(delta_root):
+    source = open_files([delta_root], resolve_settings({}), None)
+    [splits] = pickle.loads(pickle.dumps(source.split_groups))
+    assert sorted(split.default_values["day"].as_py() for split in splits) == [1, 2]
 
 
 def test_delta_log_supplies_partition_values_and_added_columns(runner, tmp_path):
