@@ -14,13 +14,19 @@ WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 MAX_PREAMBLE_LINES = 10  # a header is searched for in this many lines
 
 _FIELD_PATTERN = re.compile(r"[^ \t]+")  # other white space, such as U+00A0, may be part of a word
-_IGNORED_LINE_PATTERN = re.compile(r'[\s,;|"]*$|"?sep=.?"?$|[ \t"]*#(?!N/A|[A-Z/0]+[!?])')  # `#REF!` is not a comment
+_IGNORED_LINE_PATTERN = re.compile(r'[\s,;|"]*$|"?sep=.?"?$|[ \t"]*#+( |$)')
+_HASH_PATTERN = re.compile(r'[ \t"]*#(?!N/A|[A-Z/0]+[!?])')  # a spreadsheet's `#REF!` is never a comment
 
 
 class Line(NamedTuple):
     path: StoragePath
     number: int
     text: str
+
+    @property
+    def may_be_comment(self) -> bool:
+        """Whether the line starts with `#`, as both a comment and a hashtag do."""
+        return bool(_HASH_PATTERN.match(self.text))
 
     def create_error(self, message: str) -> SparkvecError:
         return SparkvecError(f"{self.path}, line {self.number}: {message}: {self.text[:80]!r}.")
@@ -41,7 +47,7 @@ class Line(NamedTuple):
 
 
 def read_lines(path: StoragePath) -> list[Line]:
-    """The lines of `path` that are not blank, a comment, or a spreadsheet's `sep=` directive."""
+    """The lines of `path` that are not blank, a comment that starts with `# `, or a spreadsheet's `sep=` directive."""
     try:
         if not path.get_info().is_file:
             raise SparkvecError(f"{path} is a directory, not a file." if path.exists() else f"There is no file {path}.")
@@ -72,6 +78,25 @@ def detect_delimiter(lines: Sequence[Line], min_field_count: int) -> str:
         if compute_median_field_count(lines, delimiter) >= min_field_count:
             return delimiter
     return WHITESPACE
+
+
+def drop_comments(lines: Sequence[Line], min_field_count: int) -> list[Line]:
+    """Drop each line that starts with `#`, unless it has the fields of a record, whose first word is then a hashtag."""
+
+    def has_enough_fields(line: Line) -> bool:
+        return len(line.split_fields(detect_delimiter([line], min_field_count))) >= min_field_count
+
+    lines = [line for line in lines if not line.may_be_comment or has_enough_fields(line)]
+    if not any(line.may_be_comment for line in lines):
+        return lines
+    delimiter = detect_delimiter(lines, min_field_count)
+    median_count = compute_median_field_count(lines, delimiter)
+
+    def is_record(line: Line) -> bool:
+        field_count = len(line.split_fields(delimiter))
+        return field_count == median_count or (delimiter != WHITESPACE and field_count > 2)  # as with more raters
+
+    return [line for line in lines if not line.may_be_comment or is_record(line)]
 
 
 def find_column(header: Sequence[str], *name_patterns: str) -> int | None:

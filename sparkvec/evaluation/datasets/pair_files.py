@@ -13,6 +13,7 @@ from sparkvec.evaluation.datasets.delimited_text import (
     WHITESPACE,
     Line,
     detect_delimiter,
+    drop_comments,
     find_column,
     find_columns,
     is_row_number_column,
@@ -27,6 +28,8 @@ _RATING_NAME_PATTERNS = (
     r"sim|(mean|avg|average)?(similarity|relatedness|simlex|simverb|score|rating).*|human.*|gold.*",
     r"mean|avg|average|label|value|.*(score|rating)",
 )
+_HASHTAG_PAIR_PATTERN = re.compile(r'[\s,;|"](#\w|[-+−.]*\d)')  # a second hashtag, or a rating
+_HEADER_ADVICE = "Add a header line with a name for every column, among them word1, word2 and score."
 _DATA_FIELD_PATTERN = re.compile(r"\b\d+[.,]\d|^(\W*\d.*|#.*|\W*|n/?a|nan|-?inf(inity)?|null|none)$", re.IGNORECASE)
 
 
@@ -66,8 +69,6 @@ def _count_preamble_lines(rows: Sequence[list[str]]) -> int:
 def _infer_word_columns(path: StoragePath, columns: dict[int, Sequence[str]], numeric_columns: list[int]) -> list[int]:
     """The two text columns before the rating. Others hold tags, which are single letters or have few values."""
     text_columns = [index for index in columns if index not in numeric_columns]
-    if len(text_columns) < 2:  # numeric item ids
-        return list(columns)[:2]
     rating_column = next((index for index in numeric_columns if index > text_columns[1]), math.inf)
     candidates = [index for index in text_columns if index < rating_column]
     if len(untagged := [index for index in candidates if max(map(len, columns[index])) > 1]) >= 2:
@@ -75,11 +76,19 @@ def _infer_word_columns(path: StoragePath, columns: dict[int, Sequence[str]], nu
     distinct_counts = {index: len(set(columns[index])) for index in candidates}
     candidates.sort(key=lambda index: -distinct_counts[index])
     if len(candidates) > 2 and 2 * distinct_counts[candidates[2]] > distinct_counts[candidates[1]]:
-        raise SparkvecError(
-            f"{path} has {len(candidates)} columns that could hold the words. "
-            "Add a header line that names the columns word1, word2 and score."
-        )
+        raise SparkvecError(f"{path} has {len(candidates)} columns that could hold the words. {_HEADER_ADVICE}")
     return sorted(candidates[:2])
+
+
+def _has_rater_columns(rows: Sequence[list[str]], numeric_columns: list[int]) -> bool:
+    """Whether the first of `numeric_columns` summarizes the others, as in RW: it nearly always lies in their range."""
+    summary_count = 0
+    for fields in rows:
+        numbers = [_parse_rating(fields[index]) for index in numeric_columns if index < len(fields)]
+        ratings = [number for number in numbers if number is not None]
+        if len(ratings) > 2 and min(ratings[1:]) <= ratings[0] <= max(ratings[1:]):
+            summary_count += 1
+    return summary_count >= 0.95 * len(rows)
 
 
 def _select_columns(path: StoragePath, header: list[str], rows: Sequence[list[str]]) -> list[int]:
@@ -92,11 +101,24 @@ def _select_columns(path: StoragePath, header: list[str], rows: Sequence[list[st
     if len(columns) > 3 and 0 not in (*word_columns, rating_column) and is_row_number_column(columns[0]):
         del columns[0]
     numeric_columns = [index for index, values in columns.items() if _is_numeric_column(values)]
+    has_names = any(name and not name.isdecimal() for name in header)  # pandas numbers columns that have no name
+    if not word_columns and len(columns) - len(numeric_columns) < 2:  # numeric item ids
+        if len(columns) > 2 and not (has_names and len([*filter(None, header)]) == len(columns) == 3):
+            raise SparkvecError(
+                f"{path} has rows such as {rows[0]}, in which ids cannot be told from the rating. {_HEADER_ADVICE}"
+            )
+        word_columns = [index for index in columns if index != rating_column][:2]
     word_columns = word_columns or _infer_word_columns(path, columns, numeric_columns)
     if rating_column is None or rating_column in word_columns:
         candidates = [index for index in numeric_columns if index not in word_columns]
         if header and len(candidates) > 1 and candidates[0] != word_columns[-1] + 1:
             raise SparkvecError(f"{path} has several numeric columns among {header}. Name the rating's column score.")
+        filled_columns = [index for index in candidates if 2 * sum(map(bool, columns[index])) > len(rows)]
+        if not has_names and len(filled_columns) > 1 and not _has_rater_columns(rows, candidates):
+            raise SparkvecError(
+                f"{path} has {len(candidates)} numeric columns that could hold the rating, as in {rows[0]}. "
+                + _HEADER_ADVICE
+            )
         later_candidates = [index for index in candidates if index > word_columns[-1]]
         rating_column = min(later_candidates or candidates, default=2)
     return [*word_columns, rating_column]
@@ -122,7 +144,8 @@ def read_pairs(file: PathLike) -> Pairs:
         file: A UTF-8 text file, delimited by tabs, commas, semicolons or spaces.
     """
     path = StoragePath.from_uri(file)
-    lines = read_lines(path)
+    lines = [line for line in read_lines(path) if not line.may_be_comment or _HASHTAG_PAIR_PATTERN.search(line.text)]
+    lines = drop_comments(lines, 3)
     delimiter = detect_delimiter(lines, 3) if lines else WHITESPACE
     rows = [line.split_fields(delimiter) for line in lines]
     preamble_length = _count_preamble_lines(rows) if rows else 0

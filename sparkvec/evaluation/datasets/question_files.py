@@ -12,6 +12,7 @@ from sparkvec.evaluation.datasets.delimited_text import (
     Line,
     compute_median_field_count,
     detect_delimiter,
+    drop_comments,
     find_column,
     find_columns,
     is_row_number_column,
@@ -44,7 +45,8 @@ class _Question(NamedTuple):
 def _read_msr_files(path: StoragePath) -> Iterator[_Question]:
     """NAME.questions has a, b and c on each line. The same line of NAME.answers has the section and d."""
     stem = path.name.rpartition(".")[0]
-    question_lines, answer_lines = (read_lines(path.parent / f"{stem}.{suffix}") for suffix in ("questions", "answers"))
+    question_lines = drop_comments(read_lines(path.parent / f"{stem}.questions"), 3)
+    answer_lines = drop_comments(read_lines(path.parent / f"{stem}.answers"), 2)
     if len(question_lines) != len(answer_lines):
         raise SparkvecError(
             f"{path.parent / stem}.questions has {len(question_lines):,} lines, "
@@ -142,9 +144,10 @@ def _parse_relation(lines: Sequence[Line], delimiter: str, section: str) -> Iter
 
 
 def _read_file(path: StoragePath, default_section: str) -> Iterator[_Question]:
-    records = list(_assign_sections(read_lines(path), default_section))
-    if not (lines := [line for line, _ in records]):
+    section_by_line = dict(_assign_sections(read_lines(path), default_section))
+    if not (lines := drop_comments(list(section_by_line), 2)):
         return
+    records = [(line, section_by_line[line]) for line in lines]
     delimiter = detect_delimiter(lines, 4)
     field_count = compute_median_field_count(lines, delimiter)
     has_sections = records[-1][1] != default_section

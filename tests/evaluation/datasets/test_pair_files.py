@@ -48,10 +48,24 @@ def test_read_pairs_gives_same_rows_for_each_layout(tmp_path, layout):
 
 
 def test_read_pairs_keeps_numeric_ids_and_phrases(tmp_path):
-    (tmp_path / "ids").write_text("1,7,0.5\n2,8,0.25\n")
+    (tmp_path / "ids").write_text("word1,word2,score\n1,7,0.5\n2,8,0.25\n")
     (tmp_path / "phrases.gz").write_bytes(gzip.compress(b"new york\tcity\t3\n"))
     assert read_rows(tmp_path / "ids") == [("1", "7", 0.5), ("2", "8", 0.25)]
     assert read_rows(tmp_path / "phrases.gz") == [("new york", "city", 3)]
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ",", " "])
+def test_read_pairs_tells_hashtags_from_comments(tmp_path, delimiter):
+    rows = [("#cat", "#dog", 8), ("cat", "#dog", 5), ("#old", "new", 1.5), ("#REF", "#n", 2)]
+    lines = [delimiter.join(map(str, row)) for row in rows]
+    comments = ["# rated in 2020", "#rated by three", "#version 2", "####"]
+    (tmp_path / "pairs").write_text("\n".join([*comments, *lines, *comments]))
+    assert read_rows(tmp_path / "pairs") == rows
+
+
+def test_read_questions_tells_hashtags_from_comments(tmp_path):
+    (tmp_path / "questions").write_text("#version 2\n: tags\n#cat cat #dog dog\n# a b c\nman men cat cats\n")
+    assert len(read_questions(tmp_path / "questions").items) == 2
 
 
 def test_read_pairs_decompresses_like_a_vector_file(tmp_path):
@@ -72,6 +86,12 @@ def test_read_pairs_decompresses_like_a_vector_file(tmp_path):
         ("pairs", b"a,b,1\nTotal,,1\n", "line 2"),
         ("pairs", b"ant bee cow 1\ndog eel fox 2\n", "3 columns that could hold the words"),
         ("pairs", b"word1,word2,pos,ann,bob\nold,new,A,1,2\n", "several numeric columns"),
+        ("pairs", b"old new 12 1.5\ncat dog 7 9\n", "2 numeric columns .* Add a header"),
+        ("pairs", b"12 old new 1.5\n7 cat dog 9\n", "2 numeric columns"),
+        ("pairs", b",0,1,2,3\n0,old,new,12,1.5\n1,cat,dog,7,9\n", "2 numeric columns"),
+        ("pairs", b"old new 12 0.2 1.5\ncat dog 7 0.1 5\n", "3 numeric columns"),
+        ("pairs", b"0.5,1,7\n0.25,2,8\n", "ids cannot be told from the rating. Add a header"),
+        ("pairs", b"1,7,0.5,12\n2,8,0.25,30\n", "ids cannot be told from the rating"),
         ("pairs", b"word1,word2,score\n", "holds no word pairs"),
         ("pairs", "a\tb\t1\n".encode("utf-16"), "not UTF-8"),
         ("pairs", "a\tb\t1\n".encode("utf-16-le"), "not UTF-8"),
