@@ -10,7 +10,7 @@ from sparkvec.vectors.io.formats.keys import ENCODING_ERROR_HANDLERS
 
 @click.command()
 @click.argument("model")
-@click.option("--format", type=click.Choice(FORMATS), required=True)
+@click.option("--format", type=click.Choice(FORMATS), help="Default: word2vec-binary for .bin, else word2vec-text.")
 @click.option(
     "--out", required=True, metavar="PATH", help="A file (.gz compresses); a directory for mllib and projector."
 )

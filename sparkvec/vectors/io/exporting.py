@@ -32,10 +32,21 @@ VALUES_PER_CHUNK = 1 << 18
 
 _PROJECTOR_OUTPUT_NAMES = ("vectors.tsv", "metadata.tsv", "projector_config.pbtxt")
 _PROJECTOR_CONFIG = b'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "metadata.tsv"\n}\n'
+_FOREIGN_SUFFIX_PATTERN = re.compile(r"\.([ct]sv|xlsx?|jsonl?|pkl|pickle|kv|h5|hdf5|pth?|safetensors|arrow|feather)")
 _INVALID_FILE_KEY_PATTERN = re.compile(r"[ \t\r\n\0]|\A\Z")
 # The projector skips blank lines, which would shift the labels.
 _INVALID_PROJECTOR_KEY_PATTERN = re.compile(r"[\t\r\n]|\A[\s\ufeff]*\Z")
 _UNICODE_SPACE_LEAD_BYTES = (0xC2, 0xE1, 0xE2, 0xE3, 0xEF)
+
+
+def _infer_format(target: StoragePath) -> str:
+    suffix = os.path.splitext(target.name.lower().removesuffix(".gz"))[1]
+    if _FOREIGN_SUFFIX_PATTERN.fullmatch(suffix):
+        raise SparkvecError(
+            f"export writes no format that has the suffix {suffix!r}. Use .txt or .bin, or set --format. "
+            "For a table, save `vectors.to_pandas()`."
+        )
+    return "word2vec-binary" if suffix == ".bin" else "word2vec-text"
 
 
 def _sanitize_keys(vectors: Vectors, invalid_pattern: re.Pattern[str], replacement: str | None) -> pa.Array:
@@ -108,7 +119,7 @@ def _write_projector(vectors: Vectors, keys: pa.Array, job_directory: StoragePat
 def export(
     model: ModelSource,
     out: PathLike,
-    format: str = "word2vec-text",
+    format: str | None = None,
     top: int | None = None,
     replace_whitespace: str | None = None,
     overwrite: bool = False,
@@ -122,16 +133,17 @@ def export(
         model: The model, as for `load`.
         out: A directory for mllib and projector. Otherwise a file, which is gzipped if its name ends in .gz.
         format: "word2vec-text", "word2vec-binary", "glove", "fasttext", "mllib" or "projector". Only "fasttext"
-            keeps a subword table.
+            keeps a subword table. By default "word2vec-binary" for a name in .bin or .bin.gz, else "word2vec-text".
         top: Write only the first `top` words.
         replace_whitespace: The text to write for whitespace inside a key. Without it, such a key is an error.
         overwrite: Replace what `out` holds, unless that is `model` itself or a file in a run directory.
         encoding_errors: How to handle invalid bytes in the keys of `model`, as for `load`.
         encoding: The encoding of `model`, if it is a vector file.
     """
+    target = StoragePath.from_uri(out)
+    format = _infer_format(target) if format is None else format
     if format not in FORMATS:
         raise SparkvecError(f"format must be one of {', '.join(FORMATS)}, not {format!r}.")
-    target = StoragePath.from_uri(out)
     source = StoragePath.from_uri(model) if isinstance(model, str | os.PathLike | StoragePath) else None
     output_names = {"mllib": MLLIB_OUTPUT_NAMES, "projector": _PROJECTOR_OUTPUT_NAMES}.get(format)
     with translate_system_errors():
