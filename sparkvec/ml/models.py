@@ -1,6 +1,7 @@
 """Fitted models, with the methods of MLlib's `Word2VecModel`."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, override
 
@@ -169,7 +170,9 @@ class VectorsModel(Model, VectorParams, MLReadable[Any], MLWritable):
             raise SparkvecError(f"numItems must be at least 1, not {numItems}.")
         histories = self._select_sequences(dataset, historyCol or self.getInputCol(), outputCol)
         if isinstance(dataset.select(histories).schema[0].dataType, StringType):
-            histories = functions.split(histories, r"\s+")
+            separator = self.vectors.settings.get("separator")
+            pattern = rf"^\s+|\s*{re.escape(separator)}\s*|\s+$" if separator else r"\s+"
+            histories = functions.split(histories, pattern)
         recommender = Recommender.from_vectors(self.vectors, candidates)
         if approximate:
             sample = recommender.encode_histories(dataset.select(histories).limit(_RECALL_SAMPLE_ROWS).toArrow()[0])

@@ -9,12 +9,13 @@ import pyarrow as pa
 lazy import pyarrow.compute as pc
 
 from sparkvec.errors import SparkvecError
-from sparkvec.numerics.arrow_conversion import to_arrow, to_numpy, to_scalar
+from sparkvec.numerics.arrow_conversion import to_arrow, to_keys, to_numpy, to_scalar
 from sparkvec.numerics.layout import Float32Array, Int64Array
 from sparkvec.recommendation.scoring import ScoringMatrices, build_scoring_matrices
 from sparkvec.search.approximate import SearchIndex, build_approximate_index, select_recall_sample
 from sparkvec.search.arguments import list_keys
 from sparkvec.search.exact import SearchResult
+from sparkvec.search.key_variants import KeyVariants, parse_id
 from sparkvec.search.lazy_matrix import RowSource, select_rows
 from sparkvec.search.row_lists import RowLists
 lazy from sparkvec.corpus.tokenizer import Tokenizer
@@ -26,10 +27,13 @@ if TYPE_CHECKING:
 MAX_HISTORY_LENGTH = 50  # Older items are still excluded from the results, but do not affect the scores.
 RECENCY_EXPONENT = 1.25  # The n-th most recent item has the weight n ** −RECENCY_EXPONENT.
 
-_matrices_by_model: WeakKeyDictionary[Vectors, ScoringMatrices] = WeakKeyDictionary()
+# Each entry also holds the matrix and the counts that it was computed from, since either can be assigned.
+_matrices_by_model: WeakKeyDictionary[Vectors, tuple[RowSource, Int64Array | None, ScoringMatrices]] = (
+    WeakKeyDictionary()
+)
 
 
-def _find_rows(keys: pa.Array, items: pa.Array) -> Int64Array:
+def _find_exact_rows(keys: pa.Array, items: pa.Array) -> Int64Array:
     """The index in `keys` of each of `items`, or −1. An integer matches its decimal string."""
     if pa.types.is_integer(keys.type) and pa.types.is_signed_integer(items.type):
         items = items.cast(pa.int64())
@@ -39,9 +43,38 @@ def _find_rows(keys: pa.Array, items: pa.Array) -> Int64Array:
     return to_numpy(pc.index_in(items, value_set=keys).fill_null(to_scalar(np.int32(-1)))).astype(np.int64)
 
 
+def _find_rows(keys: pa.Array, items: pa.Array) -> Int64Array:
+    """The index in `keys` of each of `items` by exact match, else by another spelling, else −1."""
+    rows = _find_exact_rows(keys, items)
+    if len(unknown_indices := np.flatnonzero(rows < 0)):
+        unknown_items = items.take(to_arrow(unknown_indices)).dictionary_encode(null_encoding="encode")
+        variant_rows = KeyVariants(keys, parses_text_ids=True).find_rows(
+            unknown_items.dictionary.to_pylist(), lambda spellings: _find_exact_rows(keys, to_keys(spellings))
+        )
+        rows[unknown_indices] = variant_rows[to_numpy(unknown_items.indices)]
+    return rows
+
+
+def find_item_rows(vectors: Vectors, items: list[Any]) -> Int64Array:
+    """Like `vectors.find_rows`, but text such as "007" is an id in a model of words too."""
+    rows = vectors.find_rows(items)
+    unknown_indices = (rows < 0).nonzero()[0].tolist()
+    if id_by_index := {index: item_id for index in unknown_indices if (item_id := parse_id(items[index])) is not None}:
+        rows[list(id_by_index)] = vectors.find_rows(list(id_by_index.values()))
+    return rows
+
+
 def _find_known_rows(vectors: Vectors, name: str, items: Keys) -> Int64Array:
-    rows = vectors.find_rows(list_keys(name, items))
+    rows = find_item_rows(vectors, list_keys(name, items))
     return rows[rows >= 0]
+
+
+def _get_scoring_matrices(vectors: Vectors) -> ScoringMatrices:
+    source, counts, matrices = _matrices_by_model.get(vectors, (None, None, None))
+    if matrices is None or source is not vectors.row_source or counts is not vectors.counts:
+        matrices = build_scoring_matrices(vectors)
+        _matrices_by_model[vectors] = (vectors.row_source, vectors.counts, matrices)
+    return matrices
 
 
 @dataclass(frozen=True)
@@ -62,9 +95,7 @@ class Recommender:
             vectors: The model.
             candidates: The only items to recommend; by default all. Unknown ones are skipped.
         """
-        if vectors not in _matrices_by_model:
-            _matrices_by_model[vectors] = build_scoring_matrices(vectors)
-        history_matrix, item_matrix = _matrices_by_model[vectors]
+        history_matrix, item_matrix = _get_scoring_matrices(vectors)
         candidate_rows = np.arange(len(vectors))
         if candidates is not None:
             candidate_rows = np.unique(_find_known_rows(vectors, "candidates", candidates))
@@ -94,7 +125,7 @@ class Recommender:
         return replace(self, index=index)
 
     def find_rows(self, items: pa.Array) -> Int64Array:
-        """The row of each of `items` by exact match, else as the model's tokenizer normalizes it, else −1."""
+        """The row of each of `items` in some spelling, else as the model's tokenizer normalizes it, else −1."""
         rows = _find_rows(self.keys, items)
         if self.tokenizer_settings and len(unknown := np.flatnonzero(rows < 0)):
             unknown_items = items.take(to_arrow(unknown)).cast(pa.large_string())

@@ -39,6 +39,8 @@ def list_keys(name: str, value: object) -> list[Any]:
         return [value]
     if isinstance(value, pa.Array | pa.ChunkedArray):
         return list(value.to_pylist())
+    if hasattr(value, "__dlpack__"):  # The elements of a tensor are tensors, which equal no key.
+        value = np.asarray(value)
     if not isinstance(value, Iterable) or isinstance(value, bytes) or getattr(value, "ndim", 1) == 0:
         raise InvalidArgumentError.from_value(name, "a word, an item id or a list of these", value)
     return list(value)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from sparkvec.vectors.io.loading import ModelSource, OneOrMore, assign_labels, l
 from sparkvec.vectors.io.parquet import write_parts
 from sparkvec.vectors.key_lookup import Key
 from sparkvec.vectors.model import TOKENIZER_SETTINGS, Vectors
+from sparkvec.vectors.row_store import freeze_array
+from sparkvec.vectors.training_corpus import TRAINING_CORPORA_KEY
 
 type Scale = Literal["unit", "none"]
 
@@ -58,16 +60,20 @@ def concatenate(models: Sequence[Vectors], scale: Scale = "unit") -> Vectors:
     for model, model_rows, part in zip(models, rows[:, order], parts, strict=True):
         part[:] = normalize_rows(model.read_rows(model_rows)) if scale == "unit" else model.read_rows(model_rows)
 
-    settings = {"model": "hybrid", "scale": scale, "dim": matrix.shape[1]}
+    settings: dict[str, Any] = {"model": "hybrid", "scale": scale, "dim": matrix.shape[1]}
     tokenizer_settings = [
         {name: model.settings[name] for name in TOKENIZER_SETTINGS if name in model.settings} for model in models
     ]
     if all(other == tokenizer_settings[0] for other in tokenizer_settings):
         settings |= tokenizer_settings[0]
+    if len(separators := {model.settings.get("separator") for model in models} - {None}) == 1:
+        settings["separator"] = separators.pop()
     if any(model.settings.get("subwords") for model in models):
         log.warning("A hybrid has no subword table, so it has vectors only for its %d words.", len(words))
     counts = None if models[0].counts is None else models[0].counts[rows[0, order]]
-    return Vectors([words[position] for position in order.tolist()], matrix, counts, settings)
+    hybrid = Vectors([words[position] for position in order.tolist()], freeze_array(matrix), counts, settings)
+    hybrid.training_corpora = [corpus for model in models for corpus in model.training_corpora]
+    return hybrid
 
 
 def combine(
@@ -93,7 +99,8 @@ def combine(
     sources = assign_labels(models)
     hybrid = concatenate([load(model, top, encoding=encoding) for model in sources.values()], scale)
     hybrid.settings["parts"] = list(sources)
-    spec = StageSpec({"model": "hybrid", "scale": scale, "checksum": hybrid.checksum()}, hybrid.settings)
+    stored_settings = hybrid.settings | {TRAINING_CORPORA_KEY: hybrid.training_corpora}
+    spec = StageSpec({"model": "hybrid", "scale": scale, "checksum": hybrid.checksum()}, stored_settings)
     with translate_system_errors(), acquire_run_directory(out, {"vectors": spec}, ["vectors"], overwrite) as run:
         run.commit_stage("vectors", assign_part_names("vectors", write_parts(hybrid, run.allocate_job_directory())))
         run.publish()

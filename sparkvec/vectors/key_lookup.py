@@ -12,6 +12,7 @@ import pyarrow as pa
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import get_string_bytes, to_keys, to_numpy
 from sparkvec.numerics.layout import ByteArray, Float32Array, Int32Array, Int64Array
+from sparkvec.search.key_variants import validate_float_id
 lazy from sparkvec.numerics import key_index
 
 type Key = str | int
@@ -103,6 +104,9 @@ class KeyLookup:
 
     def find_rows(self, words: Sequence[Any]) -> Int64Array:
         """The row of each of `words`, or −1."""
+        if self.has_integer_keys and not set(map(type, words)) <= {int, str, np.int64}:
+            for word in words:
+                validate_float_id(word)
         self._query_count += len(words)
         if self._query_count > MAX_SCANNED_QUERIES and len(self.keys) <= MAX_DICTIONARY_KEYS:
             self.get_dictionary()

@@ -32,9 +32,10 @@ from sparkvec.search.lazy_matrix import LazyMatrix, RowSource, iter_chunks, sele
 from sparkvec.vectors.gensim_advice import ADVICE_BY_GENSIM_NAMES
 from sparkvec.vectors.io.parquet_columns import build_key_columns
 from sparkvec.vectors.key_lookup import Key, KeyLookup, Keys, Neighbors
-from sparkvec.vectors.row_store import RowStore
+from sparkvec.vectors.row_store import RowStore, freeze_array, to_read_only
 from sparkvec.vectors.similarity import SimilaritySearch
 from sparkvec.vectors.subwords import SubwordTable
+from sparkvec.vectors.training_corpus import TrainingCorpus
 from sparkvec.vectors.unknown_words import create_unknown_word_error
 from sparkvec.vectors.word_lookup import WordLookup
 lazy from sparkvec.recommendation import recommender
@@ -62,7 +63,7 @@ class Vectors:
 
     Args:
         keys: The words, or integer item ids.
-        matrix: One row for each key. It is stored as float32.
+        matrix: One row for each key. It is stored as read-only float32, in a copy if the array is writable.
         counts: Each key's count in the corpus, if known.
         settings: The training settings. Those of the tokenizer are applied to query words.
         subwords: The n-gram table for words outside the vocabulary, or a function that reads it on first use.
@@ -89,13 +90,14 @@ class Vectors:
             if callable(counts):
                 self._read_counts = counts
             else:
-                self.counts = None if counts is None else np.asarray(counts, np.int64)
-            self._row_store = RowStore(matrix if isinstance(matrix, LazyMatrix) else np.asarray(matrix, np.float32))
+                self.counts = None if counts is None else to_read_only(counts, np.int64)
+            self._row_store = RowStore(matrix if isinstance(matrix, LazyMatrix) else to_read_only(matrix, np.float32))
         except (AttributeError, OverflowError, TypeError, ValueError) as error:
             raise SparkvecError(
                 f"keys must be all strings or all 64-bit integers, and matrix and counts numeric arrays: {error}"
             ) from None
         self.settings = dict(settings or {})
+        self.training_corpora: list[TrainingCorpus] = []  # `evaluate` rejects a holdout whose targets they include
         self._read_subwords = _to_reader(subwords)
         self._read_output_vectors = _to_reader(output_vectors)
         self._read_phrases = _to_reader(phrases)
@@ -113,16 +115,17 @@ class Vectors:
     def counts(self) -> Int64Array | None:
         """Each key's count in the corpus, or None if the source has no counts."""
         counts = self._read_counts()
-        return None if counts is None else np.asarray(counts, np.int64)
+        return None if counts is None else to_read_only(counts, np.int64)
 
     @property
     def matrix(self) -> Float32Array:
-        """All vectors. A large model reads them now, and answers later queries from memory."""
+        """All vectors, read-only. A large model reads them now, and answers later queries from memory."""
         return self._row_store.load_matrix()
 
     @matrix.setter
-    def matrix(self, matrix: Float32Array) -> None:  # `vectors.matrix *= 2` calls it.
-        self._row_store.source = matrix
+    def matrix(self, matrix: Float32Array) -> None:
+        self._row_store = RowStore(Vectors(self.keys, matrix).matrix)
+        vars(self).pop("_word_lookup", None)
 
     @property
     def row_source(self) -> RowSource:
@@ -208,6 +211,7 @@ class Vectors:
         return state | {"_subwords": self.subwords, "_output_vectors": self.output_vectors, "_phrases": self.phrases}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        freeze_array(state["matrix"])
         Vectors.__init__(self, *map(state.pop, _PICKLED_ARGUMENTS))
         vars(self).update(state)
 
@@ -253,8 +257,13 @@ class Vectors:
             return None if self.counts is None else self.counts[:top]
 
         if isinstance(source := self.row_source, LazyMatrix):
-            return type(self)(lambda: self.keys[:top], select_rows(source, range(top)), get_counts, *parts)
-        return type(self)(self.keys[:top], source[:top], get_counts(), *parts)
+            head = type(self)(
+                lambda: self.keys[:top], freeze_array(select_rows(source, range(top))), get_counts, *parts
+            )
+        else:
+            head = type(self)(self.keys[:top], source[:top], get_counts(), *parts)
+        head.training_corpora = self.training_corpora
+        return head
 
     def find(self, word: Key) -> int | None:
         """The row of a word, or None if it is not in the vocabulary.
@@ -297,16 +306,21 @@ class Vectors:
 
     # Similarity
 
-    def similarity(self, first: Term, second: Term) -> float:
+    def similarity(
+        self, w1: Term | None = None, w2: Term | None = None, *, first: Term | None = None, second: Term | None = None
+    ) -> float:
         """The cosine of two terms; 0 if either is a zero vector.
 
         Args:
-            first: A word, item id or vector.
-            second: A word, item id or vector.
+            w1: A word, item id or vector.
+            w2: A word, item id or vector.
+            first: An alias of `w1`.
+            second: An alias of `w2`.
         """
-        if isinstance(first, KEY_TYPES) and isinstance(second, KEY_TYPES):
-            return compute_cosine(self[first], self[second])
-        return compute_cosine(*self._word_lookup.resolve_terms([first, second], normalize=False).matrix)
+        if isinstance(w1, KEY_TYPES) and isinstance(w2, KEY_TYPES):
+            return compute_cosine(self[w1], self[w2])
+        terms = [first if w1 is None else w1, second if w2 is None else w2]
+        return compute_cosine(*self._word_lookup.resolve_terms(terms, normalize=False).matrix)
 
     @overload
     def most_similar(
@@ -433,20 +447,21 @@ class Vectors:
         rows, scores = recommender.recommend(self, history, topn, exclude, candidates, exclude_seen)
         return self._key_lookup.pair_keys(rows, scores)
 
-    def embed_texts(self, texts: Any, normalize: bool = False) -> Float32Array:
+    def embed_texts(self, texts: Any, normalize: bool = False, *, column: str | None = None) -> Float32Array:
         """The mean of the word vectors of each text, as `sparkvec.ml`'s `transform` computes it.
 
         Texts pass through the model's tokenizer and phrases. A word outside the vocabulary gets its vector from the
         subwords, or is skipped. A text that is null or has no word with a vector gives zeros.
 
         Args:
-            texts: Strings, or lists of tokens or item ids: any iterable, or a pandas or Arrow column. A single string
-                gives one vector instead of a matrix.
+            texts: Strings, or lists of tokens or item ids: any iterable, or a pandas, Polars, Arrow or Spark column
+                or table. A single string gives one vector instead of a matrix.
             normalize: Normalize each result to unit length.
+            column: A table's column of texts. By default its only column of arrays, else of text.
         """
         if isinstance(texts, str):
             return np.asarray(self.embed_texts([texts], normalize)[0])
-        means = text_embedding.embed_texts(self, texts)
+        means = text_embedding.embed_texts(self, texts, column)
         return normalize_rows(means) if normalize else means
 
     def to_arrow(self) -> pa.Table:
@@ -509,9 +524,7 @@ class Vectors:
         return self.unit
 
     def fill_norms(self, force: bool = False) -> None:
-        """Compute `norms` now. With `force`, recompute them and `unit`, as is needed after `matrix` is modified."""
-        if force:
-            self._row_store.clear_caches()
+        """Compute `norms` now. `force` has no effect, since `matrix` is read-only and `norms` cannot be stale."""
         _ = self.norms
 
     def has_index_for(self, key: Key) -> bool:

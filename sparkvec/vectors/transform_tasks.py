@@ -9,8 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from sparkvec.corpus.tokenizer import Tokenizer
-from sparkvec.numerics.arrow_conversion import to_arrow, to_lists
+from sparkvec.numerics.arrow_conversion import to_arrow, to_keys, to_lists
 from sparkvec.numerics.layout import Float32Array
+from sparkvec.search.key_variants import KeyVariants, has_item_keys
 from sparkvec.search.lazy_matrix import RowSource, partition_rows
 from sparkvec.storage.array_file import ArrayFileReader, write_arrays
 from sparkvec.storage.local_copy import get_local_copy
@@ -28,6 +29,7 @@ class StagedModel(NamedTuple):
     file: StoragePath
     tokenizer: Tokenizer
     has_integer_keys: bool
+    has_item_keys: bool
     ngram_settings: tuple[int, int, int] | None  # `min_ngram`, `max_ngram` and `bucket_count` of a subword model
 
 
@@ -43,7 +45,8 @@ def stage_model(vectors: Vectors, directory: StoragePath) -> StagedModel:
     # In descending order of element size, every array is aligned in the file.
     file = write_arrays(directory, sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize))
     tokenizer = Tokenizer.from_settings(vectors.settings, vectors.phrases)
-    return StagedModel(file, tokenizer, pa.types.is_integer(vectors.keys.type), ngram_settings)
+    has_integer_keys = pa.types.is_integer(vectors.keys.type)
+    return StagedModel(file, tokenizer, has_integer_keys, has_item_keys(vectors.keys, vectors.settings), ngram_settings)
 
 
 def list_row_batches(matrix: RowSource) -> list[slice]:
@@ -82,6 +85,13 @@ def _map_arrays(file: StoragePath, host_directory: str) -> dict[str, NDArray[Any
         return {name: reader.map_array(name) for name in reader.names}
 
 
+@lru_cache(maxsize=8)
+def _map_key_variants(file: StoragePath, host_directory: str, parses_text_ids: bool) -> KeyVariants:
+    arrays = _map_arrays(file, host_directory)
+    buffers = [None, pa.py_buffer(arrays["key_offsets"]), pa.py_buffer(arrays["key_bytes"])]
+    return KeyVariants(pa.Array.from_buffers(pa.large_string(), len(arrays["matrix"]), buffers), parses_text_ids)
+
+
 def _to_dense_vectors(matrix: Float32Array) -> pa.Array:
     """The layout of `VectorUDT.sqlType()`. Spark's `array_to_vector` would take longer than computing the means."""
     row_count = len(matrix)
@@ -105,7 +115,12 @@ def compute_mean_vectors(model: StagedModel, sequences: pa.Array, host_directory
     arrays = _map_arrays(model.file, host_directory)
     words, word_ids, offsets = model.tokenizer(sequences)
     matrix = arrays["matrix"]
-    rows = KeyIndex(*(arrays[name] for name in KeyIndex._fields)).find_rows(words)
+    index = KeyIndex(*(arrays[name] for name in KeyIndex._fields))
+    rows = index.find_rows(words)
+    if not model.has_integer_keys and len(unknown_ids := np.flatnonzero(rows < 0)):
+        variants = _map_key_variants(model.file, host_directory, model.has_item_keys)
+        unknown_words = words.take(to_arrow(unknown_ids)).to_pylist()
+        rows[unknown_ids] = variants.find_rows(unknown_words, lambda keys: index.find_rows(to_keys(keys)).astype(int))
     unseen_vectors = np.empty((0, matrix.shape[1]), np.float32)
     if model.ngram_settings:
         unseen_ids = np.flatnonzero(rows < 0)

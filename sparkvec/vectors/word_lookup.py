@@ -1,4 +1,4 @@
-"""The rows and vectors of query words: by exact match, else as the model's tokenizer writes them, else from n-grams."""
+"""The rows and vectors of query words: by exact match, another spelling or the model's tokenizer, else from n-grams."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from sparkvec.numerics.arrow_conversion import to_arrow, to_keys
 from sparkvec.numerics.layout import BoolArray, Float32Array, Int64Array
 from sparkvec.search.arguments import KEY_TYPES, InvalidArgumentError
 from sparkvec.search.exact import normalize_rows
+from sparkvec.search.key_variants import KeyVariants, has_item_keys
 from sparkvec.vectors.key_lookup import Key, KeyLookup
 from sparkvec.vectors.row_store import RowStore
 from sparkvec.vectors.subwords import SubwordTable
@@ -62,19 +63,38 @@ class WordLookup:
             strings[index] = tokens[token_id]
         return strings
 
+    @cached_property
+    def _variants(self) -> KeyVariants:
+        return KeyVariants(self.key_lookup.keys, has_item_keys(self.key_lookup.keys, self.settings))
+
+    def _find_spelled_rows(self, words: Sequence[Any]) -> Int64Array:
+        """The row of each of `words` by exact match, else by another spelling, else −1."""
+        rows = self.key_lookup.find_rows(words)
+        if indices := (rows < 0).nonzero()[0].tolist():
+            rows[indices] = self._variants.find_rows([words[index] for index in indices], self.key_lookup.find_rows)
+        return rows
+
     def find_row(self, word: Key) -> int | None:
         """The row of `word`, or None."""
         row = self.key_lookup.find_row(word)
-        if row is None and isinstance(word, str) and self._tokenizer:
-            return self.key_lookup.find_row(self._normalize_words([word])[0])
-        return row
+        if row is not None or (type(word) is int and self.key_lookup.has_integer_keys):
+            return row
+        spellings = self._variants.list_spellings(word)
+        if isinstance(word, str) and self._tokenizer:
+            normalized_word = self._normalize_words([word])[0]
+            spellings += [normalized_word, *self._variants.list_spellings(normalized_word)]
+        for spelling in spellings:
+            if (row := self.key_lookup.find_row(spelling)) is not None:
+                # Only `find_rows` detects an id that matches several keys.
+                return row if len(spellings) == 1 else int(self.find_rows([word])[0])
+        return None
 
     def find_rows(self, words: Sequence[Any]) -> Int64Array:
         """The row of each of `words`, or −1."""
-        rows = self.key_lookup.find_rows(words)
+        rows = self._find_spelled_rows(words)
         indices = [index for index in (rows < 0).nonzero()[0].tolist() if isinstance(words[index], str)]
         if indices and self._tokenizer:
-            rows[indices] = self.key_lookup.find_rows(self._normalize_words([words[index] for index in indices]))
+            rows[indices] = self._find_spelled_rows(self._normalize_words([words[index] for index in indices]))
         return rows
 
     def resolve_words(self, words: Sequence[Any], allow_unknown: bool = False) -> ResolvedTerms:

@@ -107,12 +107,10 @@ def test_attributes_have_gensim_names():
     assert pickle.loads(pickle.dumps(MODEL)).key_to_index == MODEL.key_to_index
 
 
-def test_fill_norms_with_force_follows_modified_matrix():
-    vectors = Vectors(["a", "b"], [[1, 0], [1, 0]])
-    assert vectors.most_similar("a") == vectors.most_similar_batch(["a"])[0] == [("b", 1)]
-    vectors.matrix[1] *= -2
-    vectors.fill_norms(force=True)
-    assert vectors.most_similar("a") == vectors.most_similar_batch(["a"])[0] == [("b", -1)]
+def test_similarity_accepts_gensim_keywords():
+    expected = MODEL.similarity("king", "queen")
+    assert MODEL.similarity(w1="king", w2="queen") == expected
+    assert MODEL.similarity(first="king", second="queen") == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

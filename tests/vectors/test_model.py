@@ -117,10 +117,33 @@ def test_constructor_rejects_invalid_arrays(keys, matrix):
 
 
 def test_queries_follow_assigned_matrix():
-    vectors = Vectors(["a", "b"], np.eye(2))
-    assert vectors["b"].tolist() == [0, 1]
-    vectors.matrix = vectors.matrix * 2
-    assert vectors["b"].tolist() == vectors[["b"]][0].tolist() == [0, 2]
+    vectors = Vectors(["a", "b"], [[1, 0], [1, 0]])
+    assert vectors.most_similar("a") == vectors.most_similar_batch(["a"])[0] == vectors.recommend("a") == [("b", 1)]
+    vectors.matrix = vectors.matrix * [[1], [-2]]
+    assert vectors["b"].tolist() == vectors[["b"]][0].tolist() == [-2, 0]
+    assert vectors.most_similar("a") == vectors.most_similar_batch(["a"])[0] == vectors.recommend("a") == [("b", -1)]
+
+
+@pytest.mark.parametrize("name", ["matrix", "vectors", "row_source", "unit", "norms", "counts"])
+def test_arrays_are_read_only(name):
+    vectors = Vectors(["a", "b"], np.eye(2), [2, 1])
+    for model in (vectors, vectors.head(1), pickle.loads(pickle.dumps(vectors))):
+        with pytest.raises(ValueError, match="read-only"):
+            getattr(model, name)[:] *= 3
+
+
+def test_constructor_neither_freezes_nor_shares_writable_arrays():
+    matrix = np.eye(2, dtype=np.float32)
+    counts = np.array([2, 1])
+    read_only_view = matrix.view()
+    read_only_view.flags.writeable = False
+    models = [Vectors(["a", "b"], values, counts) for values in (matrix, read_only_view)]
+    matrix *= 3
+    counts *= 3
+    for vectors in models:
+        assert vectors.matrix.tolist() == [[1, 0], [0, 1]]
+        assert vectors.counts.tolist() == [2, 1]
+    assert Vectors(["c", "d"], vectors.matrix).matrix is vectors.matrix
 
 
 def test_pickle_keeps_deferred_parts_and_added_attributes(subword_model):

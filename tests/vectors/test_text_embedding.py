@@ -34,10 +34,14 @@ def test_embed_texts_accepts_one_text_no_text_and_item_ids():
     assert items.embed_texts([[7, 8, 9]]).tolist() == items.embed_texts(["7 8 9"]).tolist() == [[2, 1]]
 
 
-@pytest.mark.parametrize("texts", [[1, 2], [["red"], "fox"], [[1.5]], pd.DataFrame({"red": ["fox"]}), None])
+@pytest.mark.parametrize("texts", [[1, 2], [[1.5]], pd.DataFrame({"a": ["red"], "b": ["fox"]}), None])
 def test_embed_texts_rejects_other_values(texts):
     with pytest.raises(SparkvecError, match="texts must be"):
         MODEL.embed_texts(texts)
+
+
+def test_embed_texts_selects_column_of_table():
+    assert MODEL.embed_texts(pd.DataFrame({"title": "fox", "body": TEXTS}), column="body").tolist() == MEANS
 
 
 def test_embed_texts_applies_phrases_and_subwords_as_transform_does(tmp_path):

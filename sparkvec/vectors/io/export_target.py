@@ -13,7 +13,7 @@ from sparkvec.vectors.io.formats.streams import COMPRESSION_SUFFIXES
 _UNSUPPORTED_SUFFIXES = tuple({*COMPRESSION_SUFFIXES, ".ftz", ".npy", ".npz", ".parquet", ".tar.gz", ".tgz"} - {".gz"})
 
 
-def _resolve_links(path: StoragePath) -> StoragePath:
+def resolve_links(path: StoragePath) -> StoragePath:
     return replace(path, path=os.path.realpath(path.path)) if path.is_local else path
 
 
@@ -40,8 +40,8 @@ def _check_enclosing_runs(target: StoragePath) -> None:
 
 
 def _check_source(source: StoragePath, output_path: StoragePath) -> None:
-    source = _resolve_links(source)
-    path = _resolve_links(output_path)
+    source = resolve_links(source)
+    path = resolve_links(output_path)
     if path.exists() and (path == source or source in _iter_ancestors(path) or path in _iter_ancestors(source)):
         raise SparkvecError(f"Writing {path} would replace the model being exported. Choose another --out.")
 
@@ -52,7 +52,7 @@ def validate_file_target(target: StoragePath, source: StoragePath | None, overwr
         raise SparkvecError(f"Unsupported --out suffix {suffix!r}; use .gz or no compression suffix.")
     if target.exists() and not target.get_info().is_file:
         raise SparkvecError(f"{target} is not a regular file, and this format is one. Set --out to a file name.")
-    _check_enclosing_runs(_resolve_links(target))
+    _check_enclosing_runs(resolve_links(target))
     if source and not read_manifest(source):  # A run's own files are checked above.
         _check_source(source, target)
     if target.exists() and not overwrite:
@@ -61,8 +61,8 @@ def validate_file_target(target: StoragePath, source: StoragePath | None, overwr
 
 def validate_directory_target(target: StoragePath, source: StoragePath | None, output_names: Sequence[str]) -> None:
     """Check that `output_names` may be written in `target`. Acquiring the directory checks its own contents."""
-    _check_enclosing_runs(_resolve_links(target))
+    _check_enclosing_runs(resolve_links(target))
     # An earlier export in a subdirectory of the source is not part of the source, so it may be replaced.
-    if source and _resolve_links(source) not in _iter_ancestors(_resolve_links(target)):
+    if source and resolve_links(source) not in _iter_ancestors(resolve_links(target)):
         for name in output_names:
             _check_source(source, target / name)

@@ -16,6 +16,7 @@ from sparkvec.vectors.io.formats.mllib import is_mllib
 from sparkvec.vectors.io.parquet import read_vectors
 from sparkvec.vectors.io.run_files import read_output_vectors, read_run
 from sparkvec.vectors.model import Vectors
+from sparkvec.vectors.row_store import freeze_array
 lazy from sparkvec.vectors.io.formats.fasttext import is_fasttext, read_fasttext
 lazy from sparkvec.vectors.io.formats.signatures import describe_unsupported_format
 lazy from sparkvec.vectors.io.formats.streams import get_compression_suffix, open_decompressed_stream
@@ -126,7 +127,8 @@ def _validate_and_deduplicate(path: StoragePath, vectors: Vectors) -> Vectors:
     log.warning("%s: dropped %d rows that repeat an earlier key, such as %r.", path, duplicate_count, duplicates[0])
     kept_rows = list(first_row_by_key.values())
     counts = None if vectors.counts is None else vectors.counts[kept_rows]
-    return Vectors(list(first_row_by_key), vectors.matrix[kept_rows], counts, vectors.settings, vectors.subwords)
+    matrix = freeze_array(vectors.matrix[kept_rows])
+    return Vectors(list(first_row_by_key), matrix, counts, vectors.settings, vectors.subwords)
 
 
 def assign_labels[T: ModelSource](sources: OneOrMore[T]) -> dict[str, T]:

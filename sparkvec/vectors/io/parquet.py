@@ -11,6 +11,7 @@ from sparkvec.search.lazy_matrix import partition_rows
 from sparkvec.storage.paths import StoragePath
 from sparkvec.vectors.io import parquet_columns
 from sparkvec.vectors.model import Vectors
+from sparkvec.vectors.row_store import freeze_array
 
 ROWS_PER_BATCH = 8192
 
@@ -100,4 +101,4 @@ def read_vectors(files: list[StoragePath], top: int | None) -> Vectors:
     if not row_count:
         raise SparkvecError(f"There are no vectors in {source}.")
     matrix = np.frombuffer(values, np.float32).reshape(row_count, -1)
-    return Vectors(concatenate_keys(key_chunks, source), matrix, concatenate_counts(count_chunks))
+    return Vectors(concatenate_keys(key_chunks, source), freeze_array(matrix), concatenate_counts(count_chunks))

@@ -25,7 +25,9 @@ from sparkvec.vectors.io.file_snapshot import FileSnapshot
 from sparkvec.vectors.io.parquet import concatenate_counts, concatenate_keys
 from sparkvec.vectors.io.parquet_matrix import ParquetMatrix
 from sparkvec.vectors.model import Deferred, Vectors
+from sparkvec.vectors.row_store import freeze_array
 from sparkvec.vectors.subwords import SubwordTable
+from sparkvec.vectors.training_corpus import TRAINING_CORPORA_KEY, TrainingCorpus
 lazy from sparkvec.corpus.phrases.joining import read_phrases
 
 MODEL_PHRASES_DIRECTORY = "model_phrases"  # The vectors keep a copy, since `phrases/` is replaced with the vocabulary.
@@ -37,6 +39,8 @@ class _RunFiles:
 
     def __init__(self, run: RunReader, top: int | None, eager: bool, owner: object = None) -> None:
         self._settings = run.get_settings("vectors")
+        self._settings.pop(TRAINING_CORPORA_KEY, None)
+        self._training_corpora = TrainingCorpus.list_from_stage(run.get_stage("vectors"))
         self._top = top
         self._eager = eager
         directories = ("vectors", "output_vectors", "subword_vectors", "global_parameters", MODEL_PHRASES_DIRECTORY)
@@ -61,8 +65,11 @@ class _RunFiles:
             return concatenate_counts(matrix.read_column("count"))
 
         if (rows := self._read_if_small(matrix)) is matrix:
-            return Vectors(read_keys, rows, read_counts, self._settings, **parts)
-        return Vectors(read_keys(), rows, read_counts(), self._settings, **parts)
+            vectors = Vectors(read_keys, rows, read_counts, self._settings, **parts)
+        else:
+            vectors = Vectors(read_keys(), freeze_array(rows), read_counts(), self._settings, **parts)
+        vectors.training_corpora = self._training_corpora
+        return vectors
 
     def _defer_read[T](self, directory: str, read: Callable[[FileSnapshot], T]) -> Deferred[T]:
         if not (snapshot := self._snapshots.get(directory)):

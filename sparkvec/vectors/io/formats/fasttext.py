@@ -21,6 +21,7 @@ from sparkvec.storage.paths import StoragePath
 from sparkvec.vectors.io.formats.keys import KeyDecoder, KeyEncoding, create_row_error, to_binary_array
 from sparkvec.vectors.io.formats.streams import BYTES_PER_READ, MAX_DIM, MAX_KEY_SIZE
 from sparkvec.vectors.model import Vectors
+from sparkvec.vectors.row_store import freeze_array
 from sparkvec.vectors.subwords import SubwordTable
 
 MAGIC = struct.pack("<i", 793712314)
@@ -193,7 +194,7 @@ def read_fasttext(path: StoragePath, stream: io.BufferedReader, top: int | None,
     count_array = np.frombuffer(counts, "<i8")
     if count_array.min() < 0:
         raise create_row_error(path, int(count_array.argmin()), "the count is negative, so the file is corrupt.")
-    return Vectors(decoder.words, matrix, count_array, settings, table)
+    return Vectors(decoder.words, freeze_array(matrix), count_array, settings, table)
 
 
 def _encode_word_rows(keys: pa.Array, matrix_source: RowSource, chunk: slice, table: SubwordTable | None) -> bytes:

@@ -129,7 +129,15 @@ class TextRowParser:
                     keys[index], values = self._split_line(line, index)
                     rows[index] = b" ".join(values)
             if not self._append_values(rows):
-                raise self._locate_error(lines, rows)
+                index = self._find_invalid_row(rows)
+                raise self._create_value_error(index, *self._split_line(lines[index], index))
+        self.keys.extend(keys)
+
+    def append_rows(self, keys: list[bytes], rows: list[bytes]) -> None:
+        """Append `keys`, each with a row of values that have one space between them."""
+        if not self._append_values(rows):
+            index = self._find_invalid_row(rows)
+            raise self._create_value_error(index, keys[index], rows[index].split(b" "))
         self.keys.extend(keys)
 
     def _append_values(self, rows: list[bytes]) -> bool:
@@ -153,10 +161,11 @@ class TextRowParser:
             log.warning("%s", self.keys.create_error(index, problem))
         return key, values
 
-    def _locate_error(self, lines: list[bytes], rows: list[bytes]) -> SparkvecError:
-        """The error for the first of `rows` that does not parse, which is found by bisection."""
-        index = bisect_left(range(len(rows)), True, key=lambda last: _parse_values(rows[: last + 1], self.dim) is None)
-        key, values = self._split_line(lines[index], index)
+    def _find_invalid_row(self, rows: list[bytes]) -> int:
+        """The index of the first of `rows` that does not parse, which is found by bisection."""
+        return bisect_left(range(len(rows)), True, key=lambda last: _parse_values(rows[: last + 1], self.dim) is None)
+
+    def _create_value_error(self, index: int, key: bytes, values: list[bytes]) -> SparkvecError:
         for field in values:
             if not _NUMBER_PATTERN.fullmatch(field):
                 hint = " Values need a decimal point, and spaces or tabs between them." if b"," in field else ""

@@ -18,9 +18,11 @@ from sparkvec.errors import SparkvecError
 from sparkvec.storage.paths import StoragePath
 from sparkvec.vectors.io.formats import text
 from sparkvec.vectors.io.formats.binary import BinaryRowParser
+from sparkvec.vectors.io.formats.delimited import TableLayout
 from sparkvec.vectors.io.formats.keys import KeyDecoder, KeyEncoding, format_bytes
 from sparkvec.vectors.io.formats.streams import BYTES_PER_READ, MAX_DIM, PEEK_SIZE
 from sparkvec.vectors.model import Vectors
+from sparkvec.vectors.row_store import freeze_array
 
 HEADER_PATTERN = re.compile(rb"\s*+(\d{1,30})[ \t]++(\d{1,30})[ \t]*+(?:\r*+\n|\r|\Z)")
 
@@ -77,7 +79,7 @@ def _build_vectors(keys: KeyDecoder, values: bytearray, dim: int, row_count: int
         raise keys.create_error(0, problem)
     if not actual_count:
         raise SparkvecError(f"There are no vectors in {keys.path}.")
-    vectors = Vectors(keys.words, np.frombuffer(values, "<f4").reshape(actual_count, dim))
+    vectors = Vectors(keys.words, freeze_array(np.frombuffer(values, "<f4").reshape(actual_count, dim)))
     vectors.words = keys.words
     return vectors
 
@@ -100,11 +102,16 @@ def _read_text(chunks: Iterator[bytes], keys: KeyDecoder, top: int | None) -> Ve
     if header := HEADER_PATTERN.fullmatch(first_lines[0]):
         row_count, dim = _parse_header(keys.path, header)
         del first_lines[0]
+    elif layout := TableLayout.try_detect(first_lines, keys):
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            parser = text.TextRowParser(keys, len(layout.value_columns), pool)
+            layout.parse_lines(chain(first_lines, chain.from_iterable(batches)), parser, top)
+        return _build_vectors(keys, parser.values, parser.dim, None, top)
     elif not (dim := text.infer_dim(first_lines, MAX_DIM)):
         raise SparkvecError(
             f"{keys.path} is not a vector file: its first line is {format_bytes(first_lines[0])}, and ends with "
             f"{format_bytes(first_lines[0].rsplit(None, 1)[-1])}. Expected a key and then unquoted values like -0.25, "
-            "separated by spaces or tabs; or word2vec's or fastText's .bin; or Parquet."
+            "separated by spaces, tabs or commas; or word2vec's or fastText's .bin; or Parquet."
         )
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         parser = text.TextRowParser(keys, dim, pool)

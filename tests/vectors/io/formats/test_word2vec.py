@@ -138,7 +138,7 @@ def test_load_accepts_glove_unknown_row_beyond_header(load_bytes, top):
         (TEXT + b"x 1 1e99 3\n", "row 9"),
         (TEXT + b"\0\0\0 1 2 3\n", "row 9: .* contains NUL"),
         (TEXT + b"caf\xe9 1 2 3\n", "row 9: .* not valid utf-8. Set --encoding"),
-        (TEXT.replace(b" ", b","), "not a vector file"),
+        (TEXT.replace(b" ", b"|"), "not a vector file"),
         (b"0.5\t0.25\n-0.5\t0.75\n0.125\t0.5\n", "not a vector file"),
         (b"tiger\tcat\t7.35\nbook\tpaper\t7.46\n", "row 1: 'tiger' has 2 values"),
         (b"", "empty"),
