@@ -1,22 +1,24 @@
-"""Reading item sequences from text or table files, a batch at a time."""
+"""Reading item sequences from files, Python data or an event log, a batch at a time."""
 
 import os
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkvec.corpus.accounting import ScanResult
 from sparkvec.corpus.readers.columns import (
+    CONVERSION_ERRORS,
     convert_sequences,
     decode_column,
-    describe_names,
-    is_list,
-    is_sequence_type,
+    has_columns,
     require_columns,
 )
 from sparkvec.corpus.readers.list_literals import parse_list_literals
+from sparkvec.corpus.readers.python_data import iter_selected_batches
 from sparkvec.corpus.readers.table_reader import TableReader
 from sparkvec.corpus.readers.text_reader import FileSplit, TextDecoder, iter_line_chunks
 from sparkvec.corpus.sources.files import infer_format
@@ -25,72 +27,163 @@ from sparkvec.corpus.tokenizer import Tokenizer, is_text
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import to_arrow, to_keys
 from sparkvec.storage.paths import PathLike, StoragePath
+from sparkvec.vectors.python_input import iter_input_batches, select_sequence_column
+lazy from sparkvec.batch_search.event_histories import group_event_rows
+lazy from sparkvec.config import parse_settings
+lazy from sparkvec.corpus.events.ids import normalize_items
+lazy from sparkvec.corpus.readers.column_selection import list_name_candidates, select_columns, split_event_names
+lazy from sparkvec.corpus.sources.arguments import _get_corpus_paths
+
+type ColumnNames = str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class SequenceLayout:
+    """Where the input has its sequences. `sparkvec.recommend` documents the fields."""
+
+    column: str | None = None
+    id_column: str | None = None
+    group_by: ColumnNames = None
+    order_by: ColumnNames = None
+    time_format: str | None = None
+    separator: str | None = None
 
 
 class SequenceBatch(NamedTuple):
     sequences: pa.Array  # a large list of large strings or of int64 for each row, with no null
-    ids: pa.Array | None = None
+    ids: dict[str, pa.Array]  # by column name: `id_column`, or else those of `group_by`
+    scalar_column: str | None = None  # the table's column, unless it holds arrays
 
 
-def list_paths(paths: PathLike | Iterable[PathLike]) -> list[StoragePath]:
-    """Resolve one path or several."""
-    if isinstance(paths, str | os.PathLike | StoragePath):
-        paths = [paths]
-    return list(map(StoragePath.from_uri, paths))
+class SequenceSource(NamedTuple):
+    """Files, or else `data`."""
+
+    name: str
+    location: str  # for error messages
+    splits: list[FileSplit]
+    file_format: str = ""
+    data: Any = None
 
 
-def _tokenize_sequences(column: pa.Array) -> pa.Array:
-    items, item_indices, offsets = Tokenizer()(column)
+class _Table(NamedTuple):
+    schema: pa.Schema
+    iter_batches: Callable[[Sequence[str]], Iterable[pa.RecordBatch]]  # of the named columns; it is called once
+
+
+def resolve_paths(source: Any) -> tuple[list[PathLike], Any]:
+    """The paths in `source`, which are none if it is data; and `source`, or an iterator that replaces it."""
+    if isinstance(source, str | os.PathLike | StoragePath):
+        return [source], source
+    if isinstance(source, Iterator) and not hasattr(source, "schema"):
+        first_rows = list(islice(source, 1))
+        source = chain(first_rows, source)
+        if first_rows and isinstance(first_rows[0], str | os.PathLike | StoragePath):
+            source = list(source)
+    if isinstance(source, list | tuple | set) and not source:
+        return [], source
+    return _get_corpus_paths(source) or [], source
+
+
+def open_sequence_source(source: Any, input_format: str = "auto") -> SequenceSource:
+    """List the files of `source` if it is one path or several. Anything else is data, as for `train`."""
+    path_arguments, data = resolve_paths(source)
+    if not (paths := list(map(StoragePath.from_uri, path_arguments))):
+        return SequenceSource("sequences", f"the {type(source).__name__}", [], data=data)
+    files = list_input_files(paths)
+    splits = [FileSplit(file, 0, info.size, info.size) for file, info in files if info.size]
+    if not splits:
+        raise SparkvecError(f"{paths[0]} is empty: its {len(files)} file(s) have 0 bytes.")
+    return SequenceSource(paths[0].name, str(paths[0]), splits, infer_format(files, input_format))
+
+
+def concatenate_columns(arrays: Sequence[pa.Array]) -> pa.Array:
+    """Types are inferred for each batch. If they differ, the values become text."""
+    types = {array.type for array in arrays} - {pa.null()}
+    data_type = types.pop() if len(types) == 1 else pa.large_string()
+    return pa.concat_arrays([array.cast(data_type) for array in arrays])
+
+
+def _tokenize_sequences(column: pa.Array, separator: str | None) -> pa.Array:
+    items, item_indices, offsets = Tokenizer.from_settings({"separator": separator})(column)
     return pa.LargeListArray.from_arrays(to_arrow(offsets), items.take(to_arrow(item_indices)))
 
 
-def _select_column(split: FileSplit, schema: pa.Schema, id_column: str | None) -> str:
-    fields = [field for field in schema if is_sequence_type(field.type) and field.name != id_column]
-    fields = [field for field in fields if is_list(field.type)] or fields
-    if len(fields) != 1:
-        raise SparkvecError(
-            f"Set --column to the column of {split.file} that has a whole sequence in each row, as an array or as "
-            f"items separated by spaces. Its columns are: {describe_names(schema.names)}."
-        )
-    return str(fields[0].name)
+def _open_table(source: SequenceSource, name_candidates: Sequence[list[str]]) -> _Table:
+    """`name_candidates` are alternative lists of the columns that are known to be required."""
+    if source.splits:
+        reader = TableReader(source.file_format, TextDecoder())
+
+        def iter_file_batches(names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+            return chain.from_iterable(reader.iter_batches(split, names, ScanResult()) for split in source.splits)
+
+        for names in name_candidates:
+            schema = reader.read_schema(source.splits[0], names)
+            if has_columns(names, schema.names):
+                break
+        return _Table(schema, iter_file_batches)
+    batches = iter_input_batches(source.data, [*chain(*name_candidates)])
+    if (first_batch := next(batches, None)) is None:
+        raise SparkvecError(f"There are no sequences: {source.location} has 0 rows.")
+    return _Table(first_batch.schema, lambda names: iter_selected_batches(chain([first_batch], batches), names))
 
 
-def _iter_table_batches(
-    splits: list[FileSplit], reader: TableReader, column: str | None, id_column: str | None
-) -> Iterator[SequenceBatch]:
-    schema = reader.read_schema(splits[0], [name for name in (column, id_column) if name])
-    id_names = require_columns([id_column] if id_column else [], schema.names, splits[0].file)
-    column = column or _select_column(splits[0], schema, id_names[0] if id_names else None)
-    names = [*require_columns([column], schema.names, splits[0].file), *id_names]
-    for batch in (batch for split in splits for batch in reader.iter_batches(split, names, ScanResult())):
+def _iter_table_batches(source: SequenceSource, layout: SequenceLayout) -> Iterator[SequenceBatch]:
+    id_names = [layout.id_column] if layout.id_column else []
+    table = _open_table(source, [[layout.column, *id_names] if layout.column else []])
+    id_names = require_columns(id_names, table.schema.names, source.location)
+    column = layout.column or select_sequence_column(table.schema, source.location, id_names)
+    [column] = require_columns([column], table.schema.names, source.location)
+    for batch in table.iter_batches(list(dict.fromkeys([column, *id_names]))):
         values = convert_sequences(batch.column(0), column)
         if values is None:
             values = pa.nulls(len(batch), pa.large_string())
         elif is_text(values.type):
             values = parse_list_literals(values, column)
-        yield SequenceBatch(_tokenize_sequences(values), decode_column(batch.column(1)) if id_column else None)
+        ids = {layout.id_column: decode_column(batch.columns[-1])} if layout.id_column else {}
+        yield SequenceBatch(
+            _tokenize_sequences(values, layout.separator), ids, column if is_text(values.type) else None
+        )
 
 
-def iter_sequence_batches(
-    paths: list[StoragePath], column: str | None = None, id_column: str | None = None, input_format: str = "auto"
-) -> Iterator[SequenceBatch]:
-    """Read every row of `paths`, in order.
+def _read_event_log(source: SequenceSource, layout: SequenceLayout) -> SequenceBatch:
+    options = {name: getattr(layout, name) for name in ("column", "group_by", "order_by", "time_format")}
+    settings = parse_settings(options)
+    id_names = [layout.id_column] if layout.id_column else []
+    table = _open_table(source, [names + id_names for names in list_name_candidates(settings)])
+    names = select_columns(table.schema, settings, source.location)
+    id_names = require_columns(id_names, table.schema.names, source.location) or split_event_names(names, settings)[0]
+    item_arrays = []
+    id_arrays: dict[str, list[pa.Array]] = {name: [] for name in id_names}
 
-    Args:
-        paths: Files, directories or globs, of text with items separated by whitespace, Parquet, JSON Lines or CSV.
-        column: A table's column of sequences. By default its only column of arrays, else of text.
-        id_column: A table's column to return as `ids`.
-        input_format: text, parquet, jsonl or csv; auto infers it from the file names.
-    """
-    files = list_input_files(paths)
-    splits = [FileSplit(file, 0, info.size, info.size) for file, info in files if info.size]
-    if not splits:
-        raise SparkvecError(f"{paths[0]} is empty: its {len(files)} file(s) have 0 bytes.")
-    if (file_format := infer_format(files, input_format)) != "text":
-        yield from _iter_table_batches(splits, TableReader(file_format, TextDecoder()), column, id_column)
+    def iter_events() -> Iterator[pa.RecordBatch]:
+        for batch in filter(len, table.iter_batches(list(dict.fromkeys(names + id_names)))):
+            try:
+                item_arrays.append(normalize_items(batch[names[0]]))
+            except CONVERSION_ERRORS as error:
+                problem = f"column {names[0]!r} must hold strings or integers: {error}"
+                raise SparkvecError(f"In {source.location}, {problem}.") from None
+            for name, arrays in id_arrays.items():
+                arrays.append(decode_column(batch[name]))
+            yield batch.replace_schema_metadata({"location": source.location})
+        if not item_arrays:
+            raise SparkvecError(f"There are no sequences: {source.location} has 0 rows.")
+
+    row_lists = group_event_rows(iter_events(), settings)
+    items = concatenate_columns(item_arrays).take(row_lists.values)
+    first_rows = row_lists.values.take(row_lists.offsets[:-1])
+    ids = {name: concatenate_columns(arrays).take(first_rows) for name, arrays in id_arrays.items()}
+    return SequenceBatch(_tokenize_sequences(pa.LargeListArray.from_arrays(row_lists.offsets, items), None), ids)
+
+
+def iter_sequence_batches(source: SequenceSource, layout: SequenceLayout) -> Iterator[SequenceBatch]:
+    """Read every row of `source`, in order; or with `layout.group_by`, every group of its rows."""
+    is_event_log = layout.group_by or layout.order_by or layout.time_format
+    if source.file_format != "text":
+        yield from [_read_event_log(source, layout)] if is_event_log else _iter_table_batches(source, layout)
         return
-    if id_column:
-        raise SparkvecError(f"--id-column {id_column} needs a table, but {splits[0].file} is plain text.")
-    for chunk in (chunk for split in splits for chunk in iter_line_chunks(split, TextDecoder())):
+    if layout.id_column or is_event_log:
+        option = f"--id-column {layout.id_column}" if layout.id_column else "--group-by"
+        raise SparkvecError(f"{option} needs a table, but {source.splits[0].file} is plain text.")
+    for chunk in (chunk for split in source.splits for chunk in iter_line_chunks(split, TextDecoder())):
         lines = pc.split_pattern(to_keys([chunk.removesuffix("\n")]), "\n").flatten()
-        yield SequenceBatch(_tokenize_sequences(lines))
+        yield SequenceBatch(_tokenize_sequences(lines, layout.separator), {})

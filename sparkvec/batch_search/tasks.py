@@ -21,6 +21,7 @@ from sparkvec.search.row_lists import RowLists
 from sparkvec.storage.paths import StoragePath, generate_unique_path
 
 RESULTS_PER_ROW_GROUP = 1 << 20
+RECOMMENDATION_COLUMNS = ("rank", "item", "score")
 
 
 def answer_questions(
@@ -35,29 +36,31 @@ def recommend_rows(recommender: Recommender, k: int, exclude_seen: bool, history
     return recommender.recommend_rows(history_rows, k, history_rows if exclude_seen else None)[0]
 
 
-def _build_result_table(query_keys: pa.Array, keys: pa.Array, result: SearchResult, names: Sequence[str]) -> pa.Table:
-    """The columns query, rank, result and score, under `names`."""
+def _build_result_table(queries: pa.Table, keys: pa.Array, result: SearchResult, names: Sequence[str]) -> pa.Table:
+    """The columns of `queries`, then rank, result and score under `names`."""
     rows, scores = result
     is_result = rows >= 0
     query_indices, ranks = np.nonzero(is_result)
-    columns = [query_keys.take(to_arrow(query_indices)), to_arrow(ranks.astype(np.int32) + 1)]
-    return pa.Table.from_arrays([*columns, keys.take(to_arrow(rows[is_result])), to_arrow(scores[is_result])], names)
+    columns = [*queries.take(to_arrow(query_indices)).columns, to_arrow(ranks.astype(np.int32) + 1)]
+    columns += [keys.take(to_arrow(rows[is_result])), to_arrow(scores[is_result])]
+    return pa.Table.from_arrays(columns, [*queries.column_names, *names])
 
 
 def search_neighbors(keys: pa.Array, index: SearchIndex, k: int, batch: slice) -> pa.Table:
     """The `k` nearest words to each word of `keys[batch]`, other than itself."""
     own_rows = RowLists.from_matrix(np.arange(batch.start, batch.stop)[:, None])
     result = index.search_top_k(index.matrix[batch], own_rows, k)
-    return _build_result_table(keys[batch], keys, result, ["word", "rank", "neighbor", "similarity"])
+    words = pa.Table.from_arrays([keys[batch]], ["word"])
+    return _build_result_table(words, keys, result, ["rank", "neighbor", "similarity"])
 
 
 def search_recommendations(
-    recommender: Recommender, histories: RowLists, ids: pa.Array, id_name: str, k: int, exclude_seen: bool, batch: slice
+    recommender: Recommender, histories: RowLists, ids: pa.Table, k: int, exclude_seen: bool, batch: slice
 ) -> pa.Table:
-    """`k` recommendations for each of `histories[batch]`. The column `id_name` identifies them by their `ids`."""
+    """`k` recommendations for each of `histories[batch]`. The columns of `ids` identify them."""
     history_rows = histories[batch]
     result = recommender.recommend_rows(history_rows, k, history_rows if exclude_seen else None)
-    return _build_result_table(ids[batch], recommender.keys, result, [id_name, "rank", "item", "score"])
+    return _build_result_table(ids[batch], recommender.keys, result, RECOMMENDATION_COLUMNS)
 
 
 def write_tables(directory: StoragePath, first_table: pa.Table, other_tables: Iterable[pa.Table] = ()) -> StoragePath:

@@ -1,17 +1,38 @@
 """Printing the results of a search and of an evaluation."""
 
 import csv
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 
-from sparkvec.batch_search.result_table import ResultTable
 from sparkvec.storage.paths import StoragePath
+lazy from sparkvec.batch_search.result_table import ResultTable
 lazy from sparkvec.evaluation.summary import list_caveats
 
 ROWS_PER_BATCH = 1 << 14
+
+_FORMULA_PATTERN = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)\s*[-+=@]")  # a negative number is not a formula
+
+
+def _escape_formulas(values: Sequence[Any]) -> Sequence[Any]:
+    """Put an apostrophe before each text that a spreadsheet would evaluate."""
+    return [f"'{value}" if isinstance(value, str) and _FORMULA_PATTERN.match(value) else value for value in values]
+
+
+def _write_rows(rows: Iterable[Sequence[Any]]) -> None:
+    csv.writer(sys.stdout, delimiter="\t", lineterminator="\n").writerows(rows)
+
+
+def print_scores(pairs: Sequence[tuple[Any, float]]) -> None:
+    """Print a key and its score on each line. A pipe gets them as TSV that a spreadsheet can open."""
+    if sys.stdout.isatty():
+        for key, score in pairs:
+            click.echo(f"{key}\t{score:.4f}")
+    else:
+        _write_rows(_escape_formulas([key, f"{score:.4f}"]) for key, score in pairs)
 
 
 def print_search_result(result: ResultTable | str) -> None:
@@ -20,11 +41,10 @@ def print_search_result(result: ResultTable | str) -> None:
         click.echo(result)
         return
     table = result.to_arrow()
-    writer = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
-    writer.writerow(table.column_names)
+    _write_rows([_escape_formulas(table.column_names)])
     for batch in table.to_batches(ROWS_PER_BATCH):
         *columns, scores = (column.to_pylist() for column in batch.columns)
-        writer.writerows(zip(*columns, map("{:.4f}".format, scores), strict=True))
+        _write_rows(zip(*map(_escape_formulas, columns), map("{:.4f}".format, scores), strict=True))
 
 
 def _describe_sequence_result(entry: dict[str, Any]) -> str:

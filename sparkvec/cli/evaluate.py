@@ -19,6 +19,9 @@ lazy from sparkvec.pipeline.checkpoint import load_labelled_checkpoints
     "--sequences", multiple=True, metavar="PATH", help="Rows of a history, then the item to predict. May be repeated."
 )
 @click.option("--column", help="The column of a --sequences table. Default: its only one of arrays or text.")
+@click.option("--group-by", multiple=True, metavar="COLUMN", help="Read --sequences as events, a sequence a group.")
+@click.option("--order-by", multiple=True, metavar="COLUMN", help="With --group-by: the columns that order the events.")
+@click.option("--time-format", metavar="FORMAT", help="With --order-by: the strptime format of its text.")
 @click.option(
     "--max-sequences",
     type=click.IntRange(1),

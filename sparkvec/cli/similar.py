@@ -2,6 +2,7 @@
 
 import click
 
+lazy from sparkvec.cli._printing import print_scores
 lazy from sparkvec.pipeline.checkpoint import load_labelled_checkpoints
 lazy from sparkvec.vectors import ModelSource, load
 
@@ -27,5 +28,4 @@ def command(
     source: ModelSource = model
     if checkpoint:
         [source] = load_labelled_checkpoints([model], top).values()
-    for word, cosine in load(source, top, encoding=encoding).most_similar(words, minus, k):
-        click.echo(f"{word}\t{cosine:.4f}")
+    print_scores(load(source, top, encoding=encoding).most_similar(words, minus, k))

@@ -1,8 +1,9 @@
 """From models and data sets to scores and a report directory."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 from sparkvec.backends.selection import Session
@@ -19,6 +20,7 @@ from sparkvec.run_directory.manifest import StageSpec, assign_part_names
 from sparkvec.storage.paths import PathLike
 from sparkvec.vectors import ModelSource, load
 from sparkvec.vectors.io.loading import OneOrMore, assign_labels
+lazy from sparkvec.batch_search.sequence_files import ColumnNames, resolve_paths
 lazy from sparkvec.report.page import render_report
 
 OUTPUT_NAMES = ("report.html", "summary.json", "figures", "questions")
@@ -33,6 +35,18 @@ def _require_results(word_scores: Sequence[WordScores[Any]], top: int | None) ->
         )
 
 
+def _label_sequence_sources(sequences: Any, column: str | None) -> Mapping[str, Any]:
+    """The data sets in the argument `sequences`: one for each path or label, or else the data itself."""
+    if isinstance(sequences, Mapping):
+        first_values = (values[0] for values in sequences.values() if isinstance(values, list) and values)
+        is_table = column in sequences or any(isinstance(value, Number) for value in first_values)
+        return {"sequences": sequences} if is_table else sequences
+    if sequences is None or (isinstance(sequences, list | tuple) and not sequences):
+        return {}
+    paths, data = resolve_paths(sequences)
+    return assign_labels(paths) if paths else {"sequences": data}
+
+
 def evaluate(
     models: OneOrMore[ModelSource],
     out: PathLike | None = None,
@@ -43,8 +57,11 @@ def evaluate(
     master: str | None = None,
     overwrite: bool = False,
     *,
-    sequences: OneOrMore[PathLike] | None = None,
+    sequences: Any = None,
     column: str | None = None,
+    group_by: ColumnNames = None,
+    order_by: ColumnNames = None,
+    time_format: str | None = None,
     max_sequences: int | None = None,
     include_seen: bool = False,
 ) -> Summary:
@@ -62,8 +79,12 @@ def evaluate(
         spark: Search on this session's executors, instead of in this process.
         master: Search on this Spark master, instead of in this process.
         overwrite: Allow an `out` that holds other files.
-        sequences: Files or directories in which each row is a history, then the item to predict.
+        sequences: Files, directories or data as for `train`, in which each row is a history, then the item to predict.
+            A run's `holdout/` is rejected for a model that was trained on its targets.
         column: The column of a table in `sequences`. By default its only column of arrays or text.
+        group_by: Read `sequences` as an event log: rows with equal values in these columns form one sequence.
+        order_by: The columns, usually a time, that order a sequence's events. By default the input order.
+        time_format: The strptime format of the text in `order_by`.
         max_sequences: The size of the random sample of `sequences`. By default it depends on the vocabulary size.
         include_seen: Let the items of a history be recommended for it.
 
@@ -74,16 +95,20 @@ def evaluate(
     sources = assign_labels(models)
     question_sets = [replace(read_questions(path), name=name) for name, path in assign_labels(analogies or ()).items()]
     pair_sets = [replace(read_pairs(path), name=name) for name, path in assign_labels(pairs or ()).items()]
-    sequence_sets = [
-        replace(read_sequences(path, column, max_sequences), name=name)
-        for name, path in assign_labels(sequences or ()).items()
-    ]
-    if not sources or not (question_sets or pair_sets or sequence_sets):
+    sequence_sources = _label_sequence_sources(sequences, column)
+    if not sources or not (question_sets or pair_sets or sequence_sources):
         raise SparkvecError("Pass a model, and at least one of --analogies FILE, --pairs FILE and --sequences FILE.")
+    loaded_models = {label: load(model, top) for label, model in sources.items()}
+    separators = {vectors.settings.get("separator") for vectors in loaded_models.values()} - {None}
+    separator = separators.pop() if len(separators) == 1 else None
+    layout_options = {"group_by": group_by, "order_by": order_by, "time_format": time_format, "separator": separator}
+    sequence_sets = [
+        replace(read_sequences(source, column, max_sequences, "auto", **layout_options), name=name)
+        for name, source in sequence_sources.items()
+    ]
 
     spec = StageSpec({}, {"models": list(sources), "top": top})
     with open_output_directory(out, "report", spec, OUTPUT_NAMES, overwrite) as run:
-        loaded_models = {label: load(model, top) for label, model in sources.items()}
         use_subwords = top is None
         with open_searcher(spark, master, run) as searcher:
             analogy_scores = [score_analogies(loaded_models, data, searcher, use_subwords) for data in question_sets]

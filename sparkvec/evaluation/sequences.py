@@ -1,6 +1,6 @@
 """Next-item evaluation: each sequence's last item is predicted from the items before it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ import pyarrow as pa
 from sparkvec.batch_search.searcher import Searcher
 from sparkvec.batch_search.tasks import recommend_rows
 from sparkvec.errors import SparkvecError
+from sparkvec.evaluation.leaks import list_holdout_corpora, reject_leak
 from sparkvec.evaluation.scores import Scores
 from sparkvec.evaluation.statistics import Estimate, draw_group_weights
 from sparkvec.numerics.arrow_conversion import to_arrow, to_numpy
@@ -19,9 +20,9 @@ from sparkvec.recommendation.recommender import Recommender
 from sparkvec.search.approximate import SearchIndex
 from sparkvec.search.row_lists import RowLists
 from sparkvec.search.target_ranks import rank_targets
-from sparkvec.storage.paths import PathLike
 from sparkvec.vectors import Vectors
-lazy from sparkvec.batch_search.sequence_files import iter_sequence_batches, list_paths
+from sparkvec.vectors.training_corpus import TrainingCorpus
+lazy from sparkvec.batch_search.sequence_files import SequenceLayout, iter_sequence_batches, open_sequence_source
 
 RECOMMENDATION_COUNT = 10
 MIN_SAMPLE_SIZE = 2000
@@ -41,6 +42,7 @@ class Sequences:
     sample: pa.Array  # lists of at least two items
     sequence_count: int  # in the whole file
     skipped_count: int  # rows of fewer than two items
+    holdout_corpora: Sequence[TrainingCorpus] = ()  # of the runs whose `holdout/` was read
 
 
 def _select_lowest_priorities(batches: list[_PrioritizedBatch], count: int) -> _PrioritizedBatch:
@@ -53,29 +55,32 @@ def _select_lowest_priorities(batches: list[_PrioritizedBatch], count: int) -> _
 
 
 def read_sequences(
-    paths: PathLike | Iterable[PathLike],
+    paths: Any,
     column: str | None = None,
     max_sequences: int | None = None,
     input_format: str = "auto",
+    **layout_options: Any,
 ) -> Sequences:
     """Read sequences, each a history followed by the item to predict. Memory is bounded by a seeded sample.
 
     Args:
-        paths: Files, directories or globs: text with a sequence on each line, or Parquet, JSON Lines or CSV.
+        paths: Files, directories or globs: text with a sequence on each line, or Parquet, JSON Lines or CSV. Or data,
+            as for `train`.
         column: A table's column of sequences. By default its only column of arrays, else of text.
         max_sequences: The size of the sample; by default 50,000.
         input_format: text, parquet, jsonl or csv; auto infers it from the file names.
+        layout_options: `group_by`, `order_by`, `time_format` and `separator`, as for `train`.
     """
     if max_sequences is not None and max_sequences < 1:
         raise SparkvecError(f"max_sequences must be at least 1, not {max_sequences}.")
-    resolved_paths = list_paths(paths)
+    source = open_sequence_source(paths, input_format)
     sample_size = max_sequences or MAX_SAMPLE_SIZE
     rng = np.random.default_rng(0)
     # Reservoir sampling: the sample is the `sample_size` sequences with the lowest priorities.
     batches: list[_PrioritizedBatch] = []
     max_priority = 1.0
     row_count = sequence_count = 0
-    for sequences, _ in iter_sequence_batches(resolved_paths, column, input_format=input_format):
+    for sequences, _, _ in iter_sequence_batches(source, SequenceLayout(column, **layout_options)):
         indices = np.flatnonzero(np.diff(to_numpy(sequences.offsets)) >= 2)
         row_count += len(sequences)
         sequence_count += len(indices)
@@ -87,11 +92,13 @@ def read_sequences(
             max_priority = batches[0][1][-1]
     if not sequence_count:
         raise SparkvecError(
-            f"None of the {row_count:,} rows of {resolved_paths[0]} has two or more items. Each row must be a whole "
-            "sequence, with spaces between its items or as an array: a history, then the item to predict."
+            f"None of the {row_count:,} rows of {source.location} has two or more items. Each row must be a whole "
+            "sequence, with spaces between its items or as an array: a history, then the item to predict. For one "
+            "item in each row, set --column, --group-by and --order-by."
         )
     sample = _select_lowest_priorities(batches, sample_size)[0]
-    return Sequences(resolved_paths[0].name, sample, sequence_count, row_count - sequence_count)
+    holdout_corpora = list_holdout_corpora(split.file for split in source.splits)
+    return Sequences(source.name, sample, sequence_count, row_count - sequence_count, holdout_corpora)
 
 
 @dataclass
@@ -205,6 +212,8 @@ def score_sequences(
         exclude_seen: Do not recommend the items of a history for it.
         max_sequences: The size of the sample. By default it is 50,000 up to 100,000 items, and falls to 2,000.
     """
+    for label, vectors in models.items():
+        reject_leak(label, vectors, sequences.name, sequences.holdout_corpora)
     default_size = max(MIN_SAMPLE_SIZE, MAX_SCORE_COUNT // max(map(len, models.values())))
     sample = sequences.sample[: max_sequences or default_size]
     encoded = sample.flatten().dictionary_encode()

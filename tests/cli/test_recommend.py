@@ -52,3 +52,21 @@ def test_recommend_rejects_invalid_arguments(arguments, message):
     result = run_recommend(arguments)
     assert result.exit_code != 0
     assert message in result.stderr
+
+
+def test_recommend_histories_groups_event_log():
+    Path("log.csv").write_text("user,item,time\nann,tea,2\nbob,nail,1\nann,saw,1\n")
+    result = run_recommend("--histories log.csv --column item --group-by user --order-by time -k 1")
+    assert [line.split()[:3] for line in result.stdout.splitlines()[1:]] == [["ann", "1", "mug"], ["bob", "1", "saw"]]
+
+
+def test_redirected_tables_keep_formulas_as_text():
+    Path("v.txt").write_text('tea 1 0\n=cmd 1 0.1\n@sum 1 0.2\n-7 1 0.3\n"=a" -1 0\n')
+    Path("users.csv").write_text("user,items\n+ann,tea\n")
+    expected = ["'=cmd", "'@sum", "-7", '"""=a"""']
+    for arguments, column in [("recommend v.txt tea", 0), ("similar v.txt tea", 0), ("neighbors v.txt", 2)]:
+        rows = [line.split("\t") for line in CliRunner().invoke(commands, arguments).stdout.splitlines()]
+        assert [row[column] for row in rows if not column or row[0] == "tea"] == expected
+    assert "'+ann\t1\t'=cmd\t" in run_recommend("--histories users.csv --id-column user").stdout
+    directory = run_recommend("--histories users.csv --id-column user --out table").stdout.strip()
+    assert pq.read_table(directory)["item"][0].as_py() == "=cmd"
