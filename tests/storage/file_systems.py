@@ -95,9 +95,14 @@ class S3Handler(RemoteHandler):
 
 
 class FlatAzureHandler(RemoteHandler):
-    """Arrow cannot move a blob in an account without a hierarchical namespace."""
+    """Arrow cannot move a blob in an account without a hierarchical namespace. The credential is a container SAS."""
 
     type_name = "abfs"
+
+    def create_dir(self, path, recursive):
+        if recursive:
+            raise OSError("GetProperties for the container failed: 403 AuthorizationFailure")
+        super().create_dir(path, recursive)
 
     def move(self, source, target):
         raise pa.ArrowNotImplementedError("FileSystem::Move() is not implemented")
