@@ -131,7 +131,8 @@ def recommend(
     recommender = Recommender.from_vectors(vectors, candidates)
     if not len(recommender.candidate_rows):
         raise SparkvecError("The model has none of the items in candidates.")
-    layout = SequenceLayout(column, id_column, group_by, order_by, time_format, vectors.settings.get("separator"))
+    event_options = {"group_by": group_by, "order_by": order_by, "time_format": time_format}
+    layout = SequenceLayout.from_models([vectors.settings], column=column, id_column=id_column, **event_options)
     history_rows, ids = _read_histories(recommender, open_sequence_source(histories), layout, vectors.settings)
     cache_key = {
         "k": k,

@@ -1,10 +1,10 @@
 """Reading item sequences from files, Python data or an event log, a batch at a time."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,12 +18,13 @@ from sparkvec.corpus.readers.columns import (
     require_columns,
 )
 from sparkvec.corpus.readers.list_literals import parse_list_literals
+from sparkvec.corpus.readers.nested_fields import add_nested_fields
 from sparkvec.corpus.readers.python_data import iter_selected_batches
 from sparkvec.corpus.readers.table_reader import TableReader
 from sparkvec.corpus.readers.text_reader import FileSplit, TextDecoder, iter_line_chunks
-from sparkvec.corpus.sources.files import infer_format
+from sparkvec.corpus.sources.files import infer_format, open_files
 from sparkvec.corpus.sources.listing import list_input_files
-from sparkvec.corpus.tokenizer import Tokenizer, is_text
+from sparkvec.corpus.tokenizer import Tokenizer, is_list, is_text
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import to_arrow, to_keys
 from sparkvec.storage.paths import PathLike, StoragePath
@@ -47,6 +48,16 @@ class SequenceLayout:
     order_by: ColumnNames = None
     time_format: str | None = None
     separator: str | None = None
+    has_csv_items: bool = False  # whether a CSV file may have no header, and an item in each field
+
+    @classmethod
+    def from_models(cls, all_settings: Iterable[Mapping[str, Any]], **options: Any) -> Self:
+        """The layout of `options`. Text is split as in training, if the models' settings have only one separator."""
+        all_settings = [settings for settings in all_settings if settings.get("separator")]
+        if len({settings["separator"] for settings in all_settings}) != 1:
+            return cls(**options)
+        has_csv_items = not all_settings[0].get("header", True) and not all_settings[0].get("column")
+        return cls(**options, separator=all_settings[0]["separator"], has_csv_items=has_csv_items)
 
 
 class SequenceBatch(NamedTuple):
@@ -60,6 +71,7 @@ class SequenceSource(NamedTuple):
 
     name: str
     location: str  # for error messages
+    paths: list[StoragePath]
     splits: list[FileSplit]
     file_format: str = ""
     data: Any = None
@@ -68,6 +80,10 @@ class SequenceSource(NamedTuple):
 class _Table(NamedTuple):
     schema: pa.Schema
     iter_batches: Callable[[Sequence[str]], Iterable[pa.RecordBatch]]  # of the named columns; it is called once
+
+    def require_columns(self, names: Iterable[str], location: str) -> list[str]:
+        """The table's spelling of each of `names`, which may be nested fields."""
+        return require_columns(names, add_nested_fields(self.schema).names, location)
 
 
 def resolve_paths(source: Any) -> tuple[list[PathLike], Any]:
@@ -88,12 +104,12 @@ def open_sequence_source(source: Any, input_format: str = "auto") -> SequenceSou
     """List the files of `source` if it is one path or several. Anything else is data, as for `train`."""
     path_arguments, data = resolve_paths(source)
     if not (paths := list(map(StoragePath.from_uri, path_arguments))):
-        return SequenceSource("sequences", f"the {type(source).__name__}", [], data=data)
+        return SequenceSource("sequences", f"the {type(source).__name__}", [], [], data=data)
     files = list_input_files(paths)
     splits = [FileSplit(file, 0, info.size, info.size) for file, info in files if info.size]
     if not splits:
         raise SparkvecError(f"{paths[0]} is empty: its {len(files)} file(s) have 0 bytes.")
-    return SequenceSource(paths[0].name, str(paths[0]), splits, infer_format(files, input_format))
+    return SequenceSource(paths[0].name, str(paths[0]), paths, splits, infer_format(files, input_format))
 
 
 def concatenate_columns(arrays: Sequence[pa.Array]) -> pa.Array:
@@ -104,21 +120,25 @@ def concatenate_columns(arrays: Sequence[pa.Array]) -> pa.Array:
 
 
 def _tokenize_sequences(column: pa.Array, separator: str | None) -> pa.Array:
-    items, item_indices, offsets = Tokenizer.from_settings({"separator": separator})(column)
+    items, item_indices, offsets = Tokenizer(separator=separator)(column)
     return pa.LargeListArray.from_arrays(to_arrow(offsets), items.take(to_arrow(item_indices)))
 
 
-def _open_table(source: SequenceSource, name_candidates: Sequence[list[str]]) -> _Table:
+def _open_table(source: SequenceSource, layout: SequenceLayout, name_candidates: Sequence[list[str]]) -> _Table:
     """`name_candidates` are alternative lists of the columns that are known to be required."""
     if source.splits:
         reader = TableReader(source.file_format, TextDecoder())
+        if layout.has_csv_items and source.file_format == "csv" and not (layout.column or layout.id_column):
+            item_reader = replace(reader, has_header=False, item_separator=layout.separator)
+            if is_list(item_reader.read_schema(source.splits[0], []).field(0).type):
+                reader = item_reader
 
         def iter_file_batches(names: Sequence[str]) -> Iterator[pa.RecordBatch]:
             return chain.from_iterable(reader.iter_batches(split, names, ScanResult()) for split in source.splits)
 
         for names in name_candidates:
             schema = reader.read_schema(source.splits[0], names)
-            if has_columns(names, schema.names):
+            if has_columns(names, add_nested_fields(schema).names):
                 break
         return _Table(schema, iter_file_batches)
     batches = iter_input_batches(source.data, [*chain(*name_candidates)])
@@ -129,10 +149,10 @@ def _open_table(source: SequenceSource, name_candidates: Sequence[list[str]]) ->
 
 def _iter_table_batches(source: SequenceSource, layout: SequenceLayout) -> Iterator[SequenceBatch]:
     id_names = [layout.id_column] if layout.id_column else []
-    table = _open_table(source, [[layout.column, *id_names] if layout.column else []])
-    id_names = require_columns(id_names, table.schema.names, source.location)
+    table = _open_table(source, layout, [[layout.column, *id_names] if layout.column else []])
+    id_names = table.require_columns(id_names, source.location)
     column = layout.column or select_sequence_column(table.schema, source.location, id_names)
-    [column] = require_columns([column], table.schema.names, source.location)
+    [column] = table.require_columns([column], source.location)
     for batch in table.iter_batches(list(dict.fromkeys([column, *id_names]))):
         values = convert_sequences(batch.column(0), column)
         if values is None:
@@ -149,9 +169,12 @@ def _read_event_log(source: SequenceSource, layout: SequenceLayout) -> SequenceB
     options = {name: getattr(layout, name) for name in ("column", "group_by", "order_by", "time_format")}
     settings = parse_settings(options)
     id_names = [layout.id_column] if layout.id_column else []
-    table = _open_table(source, [names + id_names for names in list_name_candidates(settings)])
+    if source.paths:  # The corpus's own listing has a Delta log's partition values, and the order of partitions.
+        split_groups = open_files(source.paths, settings, source.paths[0]).split_groups
+        source = source._replace(splits=[*chain(*split_groups)])
+    table = _open_table(source, layout, [names + id_names for names in list_name_candidates(settings)])
     names = select_columns(table.schema, settings, source.location)
-    id_names = require_columns(id_names, table.schema.names, source.location) or split_event_names(names, settings)[0]
+    id_names = table.require_columns(id_names, source.location) or split_event_names(names, settings)[0]
     item_arrays = []
     id_arrays: dict[str, list[pa.Array]] = {name: [] for name in id_names}
 

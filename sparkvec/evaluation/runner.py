@@ -99,11 +99,10 @@ def evaluate(
     if not sources or not (question_sets or pair_sets or sequence_sources):
         raise SparkvecError("Pass a model, and at least one of --analogies FILE, --pairs FILE and --sequences FILE.")
     loaded_models = {label: load(model, top) for label, model in sources.items()}
-    separators = {vectors.settings.get("separator") for vectors in loaded_models.values()} - {None}
-    separator = separators.pop() if len(separators) == 1 else None
-    layout_options = {"group_by": group_by, "order_by": order_by, "time_format": time_format, "separator": separator}
+    all_settings = [vectors.settings for vectors in loaded_models.values()]
+    event_options = {"group_by": group_by, "order_by": order_by, "time_format": time_format}
     sequence_sets = [
-        replace(read_sequences(source, column, max_sequences, "auto", **layout_options), name=name)
+        replace(read_sequences(source, column, max_sequences, "auto", all_settings, **event_options), name=name)
         for name, source in sequence_sources.items()
     ]
 

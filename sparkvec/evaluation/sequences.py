@@ -59,7 +59,8 @@ def read_sequences(
     column: str | None = None,
     max_sequences: int | None = None,
     input_format: str = "auto",
-    **layout_options: Any,
+    model_settings: Sequence[Mapping[str, Any]] = (),
+    **event_options: Any,
 ) -> Sequences:
     """Read sequences, each a history followed by the item to predict. Memory is bounded by a seeded sample.
 
@@ -69,18 +70,20 @@ def read_sequences(
         column: A table's column of sequences. By default its only column of arrays, else of text.
         max_sequences: The size of the sample; by default 50,000.
         input_format: text, parquet, jsonl or csv; auto infers it from the file names.
-        layout_options: `group_by`, `order_by`, `time_format` and `separator`, as for `train`.
+        model_settings: The settings of the models to score, whose `separator` splits text.
+        event_options: `group_by`, `order_by` and `time_format`, as for `train`.
     """
     if max_sequences is not None and max_sequences < 1:
         raise SparkvecError(f"max_sequences must be at least 1, not {max_sequences}.")
     source = open_sequence_source(paths, input_format)
+    layout = SequenceLayout.from_models(model_settings, column=column, **event_options)
     sample_size = max_sequences or MAX_SAMPLE_SIZE
     rng = np.random.default_rng(0)
     # Reservoir sampling: the sample is the `sample_size` sequences with the lowest priorities.
     batches: list[_PrioritizedBatch] = []
     max_priority = 1.0
     row_count = sequence_count = 0
-    for sequences, _, _ in iter_sequence_batches(source, SequenceLayout(column, **layout_options)):
+    for sequences, _, _ in iter_sequence_batches(source, layout):
         indices = np.flatnonzero(np.diff(to_numpy(sequences.offsets)) >= 2)
         row_count += len(sequences)
         sequence_count += len(indices)

@@ -171,7 +171,7 @@ class VectorsModel(Model, VectorParams, MLReadable[Any], MLWritable):
         histories = self._select_sequences(dataset, historyCol or self.getInputCol(), outputCol)
         if isinstance(dataset.select(histories).schema[0].dataType, StringType):
             separator = self.vectors.settings.get("separator")
-            pattern = rf"^\s+|\s*{re.escape(separator)}\s*|\s+$" if separator else r"\s+"
+            pattern = r"\s+" if separator in (None, " ") else rf"^\s+|\s*{re.escape(str(separator))}\s*|\s+$"
             histories = functions.split(histories, pattern)
         recommender = Recommender.from_vectors(self.vectors, candidates)
         if approximate:

@@ -106,3 +106,28 @@ def test_recommend_rejects_event_log_without_group_by(log_file):
     with pytest.raises(SparkvecError, match="--column item --group-by USER --order-by"):
         sparkvec.recommend(event_model, events, column="item")
     assert len(sparkvec.recommend(event_model, events, k=1, column="item", id_column="event")) == 3
+
+
+@pytest.mark.parametrize(("name", "header"), [("baskets.txt", True), ("baskets.csv", False)])
+def test_queries_split_text_at_separator_of_model(tmp_path, name, header, expected_ndcg):
+    model = Vectors([f"item {index}" for index in range(12)], MATRIX, settings={"separator": ",", "header": header})
+    lines = [", ".join(model.words[index] for index in history) for history in HISTORIES]
+    (tmp_path / name).write_text("\n".join(lines))
+    expected = [model.words[index] for index in compute_expected_recommendations()]
+    assert list_recommendations(tmp_path / name, model) == list_recommendations(lines, model) == expected
+    assert compute_ndcg(tmp_path / name, model) == expected_ndcg
+
+
+def test_recommend_reads_nested_field(tmp_path):
+    frame = pd.DataFrame({"user": [7, 8, 9], "events": [[{"aid": item} for item in row] for row in HISTORIES]})
+    frame.to_json(tmp_path / "sessions.jsonl", orient="records", lines=True)
+    for histories in (frame, tmp_path / "sessions.jsonl"):
+        assert list_recommendations(histories, column="events.aid") == compute_expected_recommendations()
+
+
+def test_event_log_takes_groups_and_order_from_partitions(tmp_path):
+    for user, history in enumerate(HISTORIES):
+        for day, item in enumerate(history, 8):
+            (directory := tmp_path / f"user={user}/day={day}").mkdir(parents=True)
+            (directory / "events.csv").write_text(f"item\n{item}\n")
+    assert list_recommendations(tmp_path, column="item", group_by="user") == compute_expected_recommendations()

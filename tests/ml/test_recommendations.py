@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pyspark.sql import functions
 
-from sparkvec.errors import SparkvecError
+from sparkvec import SparkvecError, Vectors
 from sparkvec.ml import Word2Vec, Word2VecModel
 from tests.corpus.phrases.test_joining import generate_sentences
 
@@ -48,3 +48,10 @@ def test_transform_joins_phrases_after_save_and_load(spark, tmp_path):
     empty_row, row = Word2VecModel.load(str(tmp_path / "model")).transform(dataset).collect()
     np.testing.assert_allclose(row.vector, model.vectors[["New_York_Times", "w1"]].mean(axis=0), atol=1e-6)
     assert not empty_row.vector.toArray().any()
+
+
+def test_recommend_splits_text_at_separator_of_model(spark):
+    vectors = Vectors(["green tea", "mug", "saw"], [[1, 0], [1, 0.1], [0, 1]], settings={"separator": "|"})
+    histories = spark.createDataFrame([(" green tea | saw",)], "items string")
+    [row] = Word2VecModel(vectors).recommend(histories, historyCol="items").collect()
+    assert [entry.item for entry in row.recommendations] == ["mug"]
