@@ -68,8 +68,13 @@ def test_make_plan_holds_whole_model_that_fits():
 
 
 def test_make_plan_limits_rows_to_what_max_memory_leaves():
-    plan = build_plan(LAPTOP, 70_000, 17_000_000, max_memory="520m")
+    plan = build_plan(LAPTOP, 1_000_000, 10**8, max_memory="760m")
     assert plan.has_working_sets and 0.15 < plan.working_set_fraction < 0.25
+
+
+def test_make_plan_rejects_limit_under_which_working_sets_would_take_more():
+    with pytest.raises(SparkvecError, match="need 572 MiB in a process, but --max-memory is 560m"):
+        build_plan(LAPTOP, 70_000, 17_000_000, max_memory="560m")
 
 
 @pytest.mark.parametrize("settings", [{}, {"replicas": 2}, {"subwords": True}], ids=str)

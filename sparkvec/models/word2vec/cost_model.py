@@ -35,6 +35,7 @@ DISTINCT_WORDS_PER_POSITION = 0.25  # in one batch
 MAX_DISTINCT_NGRAMS_PER_WORD_AND_LENGTH = 4  # among few words, which share fewer n-grams
 MAX_ROUND_COUNT = 100_000  # that a memory limit may lead to
 MAX_WORKING_SET_FRACTION = 0.8  # above it, working sets save replicas too little to repay their scans
+MIN_WORKING_SET_SAVING_BYTES = 96 << 20  # about what compacting and grouping their rows adds to a process
 TABLE_BYTES_PER_WORD = 25  # that a replica reads in each round, for every word of the vocabulary
 MERGE_SECONDS = 6e-11  # one thread, for each merged row, times dim²
 VALIDATION_SECONDS = 0.3  # on the driver, in each round
@@ -194,22 +195,24 @@ class Word2VecCostModel:
         if placement.is_epoch_aligned:
             round_count = max(round_count, settings.epoch_count)
 
-        def fits_memory(plan: Plan) -> bool:
-            return plan.memory_bytes - WORKER_BYTES <= placement.max_model_bytes
-
         plan = self._estimate_rounds(placement, round_count, bool(placement.has_working_sets))
         if placement.has_working_sets is not None or settings.loss != "negative":
             return plan
+        max_bytes = WORKER_BYTES + placement.max_model_bytes
         word_count = self._estimate_word_count(self._step_count / round_count / placement.replica_count)
-        prefers_dense = placement.replica_count == 1 or word_count > MAX_WORKING_SET_FRACTION * vocabulary_size
-        if prefers_dense and fits_memory(plan):
+        if plan.memory_bytes > max_bytes:
+            max_bytes = min(max_bytes, plan.memory_bytes - MIN_WORKING_SET_SAVING_BYTES)
+            if max_bytes <= WORKER_BYTES:
+                return plan  # which the planner rejects, with the limit that it needs
+        elif placement.replica_count == 1 or word_count > MAX_WORKING_SET_FRACTION * vocabulary_size:
             return plan
+
+        def fits_memory(count: int) -> bool:
+            return self._estimate_rounds(placement, count, True).memory_bytes <= max_bytes
+
         max_round_count = min(MAX_ROUND_COUNT, self._step_count // placement.replica_count)
         round_counts = range(round_count, round_count if settings.rounds else max_round_count)
-        round_count += bisect_left(
-            round_counts, True, key=lambda count: fits_memory(self._estimate_rounds(placement, count, True))
-        )
-        return self._estimate_rounds(placement, round_count, True)
+        return self._estimate_rounds(placement, round_count + bisect_left(round_counts, True, key=fits_memory), True)
 
     def explain_memory(self, plan: Plan) -> str:
         if self.settings.loss != "negative":

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sparkvec
+from sparkvec.models.word2vec import cost_model
 from sparkvec.models.word2vec.distributed import damping, replica_task
 from sparkvec.models.word2vec.distributed.shard_files import ROUNDS_PER_LOOKAHEAD
 from sparkvec.pipeline import planning
@@ -31,6 +32,7 @@ def corpus(tmp_path_factory):
 def scale_to_small_model(monkeypatch):
     """Each GiB of `max_memory` allows a replica 1 KiB of rows."""
     monkeypatch.setattr(planner, "_compute_row_limit", lambda settings, *_: (settings.max_memory_bytes or 2**60) >> 20)
+    monkeypatch.setattr(cost_model, "MIN_WORKING_SET_SAVING_BYTES", 0)
     monkeypatch.setattr(damping, "SAMPLE_OFFSET_COUNT", 4)
     monkeypatch.setattr(
         trainer, "partition_model_rows", lambda size, *_: [slice(size * k // 3, size * (k + 1) // 3) for k in range(3)]
