@@ -41,7 +41,9 @@ class CorpusSettings(BaseModel):
         "The columns, usually a time, that order a group's events. Repeat it, or use commas. Default: input order.",
     )
     time_format: str | None = declare_setting(
-        None, "The strptime format of order_by's text, such as %m/%d/%Y. Default: numbers and unambiguous dates."
+        None,
+        "The first order_by column's strptime format, such as %m/%d/%Y, or its unit, such as milliseconds or days. "
+        "Default: seconds and unambiguous dates.",
     )
     session_gap: FiniteFloat | None = declare_setting(
         None, "Start a new sequence where a group's events are more than this many seconds apart.", ge=0

@@ -41,7 +41,7 @@ class SequenceChunk(NamedTuple):
 
 
 def compute_partition_checksum(partition: TokenizedPartition) -> str:
-    files = (partition.token_ids_file, partition.counts_file, partition.weights_file)
+    files = (partition.token_ids_file, partition.counts_file, partition.weights_file, partition.ties_file)
     return hashlib.sha256(b"".join(file.read_bytes() for file in files if file)).hexdigest()
 
 

@@ -19,7 +19,7 @@ from sparkvec.corpus.sources.integer_tokens import has_integer_tokens
 from sparkvec.errors import SparkvecError
 from sparkvec.models.presets import get_preset_settings
 from sparkvec.models.registry import resolve_settings
-from sparkvec.pipeline.migration import Format1Matcher
+from sparkvec.pipeline.migration import FingerprintMigration
 from sparkvec.pipeline.request import Request
 from sparkvec.pipeline.stage_graph import (
     FINGERPRINT_NAMES,
@@ -113,8 +113,8 @@ class Pipeline:
             load_pretrained_vectors(pretrained, self.settings) if pretrained else []
         )
         run = RunReader(self.root, self._manifest)
-        matcher = Format1Matcher(run, self._source, self.settings.init, request.overwrite, backends)
-        self._is_same_input = cache(matcher.matches_fingerprint)
+        migration = FingerprintMigration(run, self._source, self.settings.init, request.overwrite, backends)
+        self._is_same_input = cache(migration.matches_fingerprint)
         fingerprints = self._compute_fingerprints()
         if pretrained and self.settings.holdout:
             _check_holdout_is_unseen(str(init), self.settings.holdout, fingerprints["corpus_fingerprint"])

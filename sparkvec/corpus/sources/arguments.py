@@ -175,6 +175,11 @@ def _open_python_data(
     return SpooledTable(first_batch.schema, files, backend.limit_memory(settings.max_memory_bytes)), backend
 
 
+def compute_table_fingerprint(partitions: list[TokenizedPartition], backend: Backend) -> str:
+    checksums = backend.map_tasks(compute_partition_checksum, [(partition,) for partition in partitions])
+    return hashlib.sha256("".join(checksums).encode()).hexdigest()[:32]
+
+
 def open_source(
     corpus: Any, settings: Settings, backends: BackendSelector, root: StoragePath, temporary_directory: StoragePath
 ) -> FileSource | ScannedSource:
@@ -199,5 +204,4 @@ def open_source(
     backend.check_shared_storage(temporary_directory, root)
     backend = backend.limit_memory(settings.max_memory_bytes)
     result = scan_table(table, settings, backend, temporary_directory)
-    checksums = backend.map_tasks(compute_partition_checksum, [(partition,) for partition in result.partitions])
-    return ScannedSource(result, hashlib.sha256("".join(checksums).encode()).hexdigest()[:32])
+    return ScannedSource(result, compute_table_fingerprint(result.partitions, backend))

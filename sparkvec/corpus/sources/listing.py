@@ -17,12 +17,12 @@ from pyarrow.fs import FileInfo, FileType
 
 from sparkvec.corpus.sources.table_formats import (
     DefaultValues,
+    FileEntry,
     build_table_error,
     find_table_roots,
     read_committed_names,
     read_delta_snapshot,
 )
-from sparkvec.corpus.sources.table_formats import FileEntry as FileEntry
 from sparkvec.errors import SparkvecError
 from sparkvec.run_directory.manifest import (
     MANIFEST_NAME,
