@@ -33,7 +33,7 @@ lazy from sparkvec.batch_search.event_histories import group_event_rows
 lazy from sparkvec.config import parse_settings
 lazy from sparkvec.corpus.events.ids import normalize_items
 lazy from sparkvec.corpus.readers.column_selection import list_name_candidates, select_columns, split_event_names
-lazy from sparkvec.corpus.sources.arguments import _get_corpus_paths
+lazy from sparkvec.corpus.sources.arguments import get_corpus_paths
 
 type ColumnNames = str | Sequence[str] | None
 
@@ -97,7 +97,7 @@ def resolve_paths(source: Any) -> tuple[list[PathLike], Any]:
             source = list(source)
     if isinstance(source, list | tuple | set) and not source:
         return [], source
-    return _get_corpus_paths(source) or [], source
+    return get_corpus_paths(source) or [], source
 
 
 def open_sequence_source(source: Any, input_format: str = "auto") -> SequenceSource:

@@ -24,6 +24,7 @@ from sparkvec.training.warm_start import compute_init_fingerprint, get_pretraine
 from sparkvec.vectors import Vectors, load
 from sparkvec.vectors.io.loading import assign_labels
 from sparkvec.vectors.io.run_files import read_run
+from sparkvec.vectors.training_corpus import TrainingCorpus
 
 MAX_ATTEMPT_COUNT = 10
 PROGRESS_SETTING_NAME = "checkpoint_progress"
@@ -85,7 +86,9 @@ def _export_checkpoint(
         files = write_vector_files(context, export, top)
         progress = trainer.get_progress(metadata.completed_round_count)
         stored_settings = checkpoint.settings | trainer.effective_settings | {PROGRESS_SETTING_NAME: progress}
-        return read_run(RunReader.from_files(context.job_root, "vectors", stored_settings, files), top, eager=True)
+        vectors = read_run(RunReader.from_files(context.job_root, "vectors", stored_settings, files), top, eager=True)
+    vectors.training_corpora = TrainingCorpus.list_from_stage(checkpoint)
+    return vectors
 
 
 def _read_pending_run(root: StoragePath) -> PendingRun | None:

@@ -15,6 +15,7 @@ from sparkvec.training.trainer import ModelExport, TrainingContext
 from sparkvec.training.warm_start import GLOBAL_PARAMETER_DIRECTORY
 from sparkvec.vectors import Vectors
 from sparkvec.vectors.io.run_files import MODEL_PHRASES_DIRECTORY
+from sparkvec.vectors.row_store import freeze_array
 lazy from sparkvec.corpus.phrases.joining import read_phrases
 
 
@@ -49,6 +50,7 @@ def read_first_vectors(context: TrainingContext, export: ModelExport, stored_set
         for matrix, values in zip(matrices, export.read_shard(shard_index), strict=False):
             context.weight_limit.check_weights(values)
             matrix[rows] = values[: row_count - rows.start]
+    freeze_array(matrices)
     vocabulary = read_vocabulary(context.stages["vocab"].files, slice(row_count))
     keys = vocabulary["word"].combine_chunks()
     counts = to_numpy(vocabulary["count"])

@@ -5,6 +5,7 @@ import pytest
 
 import sparkvec
 from sparkvec import SparkvecError
+from tests.support import interrupt_training
 
 OPTIONS = {"column": "item", "group_by": "user", "order_by": "time", "dim": 32, "epochs": 1, "threads": 1}
 MESSAGE = "was trained on the items that it would predict in .*--holdout 1"
@@ -42,6 +43,12 @@ def test_evaluate_rejects_model_of_whole_log(directory, tmp_path):
     for sequences in (directory / "split/holdout/*.parquet", tmp_path / "link"):
         with pytest.raises(SparkvecError, match=MESSAGE):
             sparkvec.evaluate(trained, sequences=sequences)
+
+
+def test_evaluate_rejects_checkpoint_of_whole_log(directory, tmp_path):
+    interrupt_training(2, corpus=directory / "log.csv", out=tmp_path / "run", **OPTIONS | {"epochs": 4})
+    with pytest.raises(SparkvecError, match=MESSAGE):
+        sparkvec.evaluate(sparkvec.load_checkpoint(tmp_path / "run"), sequences=directory / "split/holdout")
 
 
 def test_evaluate_rejects_model_that_held_out_other_events(directory):

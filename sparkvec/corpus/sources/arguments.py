@@ -70,7 +70,7 @@ def _are_paths(texts: list[str]) -> bool:
     return not has_whitespace or 2 * sum(map(_is_path_like, texts)) >= len(texts)
 
 
-def _get_corpus_paths(corpus: Any) -> list[PathLike] | None:
+def get_corpus_paths(corpus: Any) -> list[PathLike] | None:
     """The corpus as paths, or None if it is data. No iterator is consumed."""
     if isinstance(corpus, str | StoragePath | os.PathLike):
         return [corpus]
@@ -139,7 +139,7 @@ def find_source_run(corpus: Any, output_directory: StoragePath | None = None) ->
 
     Such a directory still replaces its corpus for a command with another `output_directory`.
     """
-    paths = _get_corpus_paths(corpus)
+    paths = get_corpus_paths(corpus)
     run = RunReader.try_open(paths[0]) if paths and len(paths) == 1 and not _is_pipe(paths[0]) else None
     if run is None:
         return None
@@ -191,7 +191,7 @@ def open_source(
         first_rows = list(islice(corpus, 1))
         has_paths = first_rows and isinstance(first_rows[0], os.PathLike)  # as from `Path.glob`, in no fixed order
         corpus = sorted([*first_rows, *corpus], key=str) if has_paths else chain(first_rows, corpus)
-    if paths := _get_corpus_paths(corpus):
+    if paths := get_corpus_paths(corpus):
         copies = {pipe: _spool_pipe(pipe, temporary_directory) for pipe in dict.fromkeys(filter(_is_pipe, paths))}
         paths = [copies[path][0] if path in copies else path for path in paths]
         return open_files(paths, settings, root, dict(copies.values()))

@@ -17,6 +17,7 @@ from sparkvec.vectors.io.parquet import read_vectors
 from sparkvec.vectors.io.run_files import read_output_vectors, read_run
 from sparkvec.vectors.model import Vectors
 from sparkvec.vectors.row_store import freeze_array
+lazy from sparkvec.corpus.sources.listing import list_input_files
 lazy from sparkvec.vectors.io.formats.fasttext import is_fasttext, read_fasttext
 lazy from sparkvec.vectors.io.formats.signatures import describe_unsupported_format
 lazy from sparkvec.vectors.io.formats.streams import get_compression_suffix, open_decompressed_stream
@@ -87,6 +88,9 @@ def _read_external_vectors(path: StoragePath, top: int | None, encoding: KeyEnco
         for file, info in directory.list_entries()
         if info.is_file and file.name.endswith(".parquet") and not file.name.startswith((".", "_"))
     ]
+    if files:
+        current_files = dict(list_input_files([directory]))  # without those that a table's log has deleted
+        files = [file for file in files if file in current_files]
     if not files:
         raise SparkvecError(
             f"{path} is neither a run directory, a saved MLlib model nor a directory of Parquet files. "

@@ -79,7 +79,7 @@ def test_vocab_converts_integers_when_a_later_batch_has_text(runner):
     rows = [None] * 300 + [[1, 2]] * 2000 + [["x", 2, 2**70]]
     assert runner.count_words(iter(rows)) == {"2": 2001, "1": 2000, str(2**70): 1, "x": 1}
     assert runner.rows == {"read": 2001, "skipped": {"empty": 300}}
-    assert runner.count_words(np.array([[1, 2], [2, np.nan]])) == {2: 2, 1: 1}
+    assert runner.count_words(np.array([[1, 2], [2, np.nan]]), preset="text") == {2: 2, 1: 1}
 
 
 def test_vocab_reads_events_from_python_data(runner):

@@ -172,3 +172,9 @@ def test_table_detection_calls_do_not_grow_with_partition_count(write_file, tmp_
         open_files([root], resolve_settings({}), root / "out")
         listing_counts.append(calls.total())
     assert listing_counts[0] == listing_counts[1]
+
+
+def test_load_reads_current_snapshot_of_delta_table(tmp_path):
+    deltalake.write_deltalake(tmp_path, pa.table({"word": ["kept", "deleted"], "vector": [[1.0, 0.0], [0.0, 1.0]]}))
+    deltalake.DeltaTable(tmp_path).delete("word = 'deleted'")
+    assert list(sparkvec.load(tmp_path).words) == ["kept"]
