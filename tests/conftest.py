@@ -19,6 +19,9 @@ from sparkvec.backends.spark.session import create_session
 from tests.backends.polling import wait_until
 
 SPARK_MODES = ("local", "local-cluster", "connect")
+# The JVMs of the tests are short-lived, so the optimizing compiler, a parallel collector and the verification of
+# Spark's classes would only take CPU time.
+JVM_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -26,8 +29,7 @@ settings.register_profile(
 settings.load_profile("quick")
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-# The JVMs of the tests are short-lived, so the optimizing compiler and a parallel collector would only take CPU time.
-os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+os.environ["SPARK_SUBMIT_OPTS"] = f'{JVM_OPTIONS} "-Dspark.executor.defaultJavaOptions={JVM_OPTIONS}"'
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 

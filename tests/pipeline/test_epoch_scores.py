@@ -105,11 +105,11 @@ def test_train_resumes_with_its_scores_after_callback_raises(inputs, tmp_path, e
 
 def test_train_resumes_with_other_files_and_keeps_finished_run(inputs, tmp_path, caplog):
     interrupt_training(1, corpus=inputs["corpus"], out=tmp_path, analogies=inputs["analogies"], **SETTINGS)
-    interrupt_training(3, corpus=inputs["corpus"], out=tmp_path, pairs=[inputs["pairs"]])
+    interrupt_training(3, corpus=inputs["corpus"], out=tmp_path, pairs=[inputs["pairs"]], **SETTINGS)
     entries = read_metrics(tmp_path)["scores"]
     expected_entries = [(1, "planted-questions.txt"), (2, "pairs.txt"), (3, "pairs.txt")]
     assert [(entry["epoch"], entry["dataset"]) for entry in entries] == expected_entries
-    sparkvec.train(out=tmp_path, **inputs)
+    sparkvec.train(out=tmp_path, **inputs, **SETTINGS)
     assert "No epoch was trained" in caplog.text and read_metrics(tmp_path)["scores"] == entries
 
 

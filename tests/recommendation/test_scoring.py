@@ -35,6 +35,7 @@ def test_build_scoring_matrices_gives_pmi_plus_weighted_popularity(pairs, tmp_pa
         weight_decay=0,
         embedding="input",
         keep_output=True,
+        skip_singletons=False,  # the joint distribution includes the pairs of an item with itself
         threads=1,
         **settings,
     )

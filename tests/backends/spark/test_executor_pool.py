@@ -35,7 +35,6 @@ def start_cluster(monkeypatch):
     @contextmanager
     def start_session(master, settings):
         settings = settings | {"master": master, "ui.enabled": "false", "driver.host": "127.0.0.1"}
-        settings["executor.defaultJavaOptions"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
         settings = {f"spark.{name}": str(value) for name, value in settings.items()}
         with start_jvm(settings), SparkSession.builder.config(map=settings).getOrCreate() as spark:
             yield spark
