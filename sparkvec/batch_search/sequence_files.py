@@ -24,11 +24,11 @@ from sparkvec.corpus.readers.table_reader import TableReader
 from sparkvec.corpus.readers.text_reader import FileSplit, TextDecoder, iter_line_chunks
 from sparkvec.corpus.sources.files import infer_format, open_files
 from sparkvec.corpus.sources.listing import list_input_files
+from sparkvec.corpus.sources.query_data import iter_input_batches, select_sequence_column
 from sparkvec.corpus.tokenizer import Tokenizer, is_list, is_text
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import to_arrow, to_keys
 from sparkvec.storage.paths import PathLike, StoragePath
-from sparkvec.vectors.python_input import iter_input_batches, select_sequence_column
 lazy from sparkvec.batch_search.event_histories import group_event_rows
 lazy from sparkvec.config import parse_settings
 lazy from sparkvec.corpus.events.ids import normalize_items

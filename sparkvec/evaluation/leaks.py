@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from sparkvec.errors import SparkvecError
 from sparkvec.run_directory.manifest import read_manifest
+from sparkvec.run_directory.training_corpus import TrainingCorpus
 from sparkvec.storage.paths import StoragePath
 from sparkvec.vectors import Vectors
 from sparkvec.vectors.io.export_target import resolve_links
-from sparkvec.vectors.training_corpus import TrainingCorpus
 
 
 def list_holdout_corpora(files: Iterable[StoragePath]) -> list[TrainingCorpus]:

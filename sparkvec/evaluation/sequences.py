@@ -17,11 +17,11 @@ from sparkvec.evaluation.statistics import Estimate, draw_group_weights
 from sparkvec.numerics.arrow_conversion import to_arrow, to_numpy
 from sparkvec.numerics.layout import Float64Array, Int64Array
 from sparkvec.recommendation.recommender import Recommender
+from sparkvec.run_directory.training_corpus import TrainingCorpus
 from sparkvec.search.approximate import SearchIndex
 from sparkvec.search.row_lists import RowLists
 from sparkvec.search.target_ranks import rank_targets
 from sparkvec.vectors import Vectors
-from sparkvec.vectors.training_corpus import TrainingCorpus
 lazy from sparkvec.batch_search.sequence_files import SequenceLayout, iter_sequence_batches, open_sequence_source
 
 RECOMMENDATION_COUNT = 10

@@ -16,6 +16,7 @@ from sparkvec.models.registry import TRAINERS, resolve_settings
 from sparkvec.run_directory.manifest import CheckpointMetadata, PendingRun, StageRecord, read_manifest
 from sparkvec.run_directory.migration import FORMAT_1_FINGERPRINT_PREFIX
 from sparkvec.run_directory.reader import RunReader
+from sparkvec.run_directory.training_corpus import TrainingCorpus
 from sparkvec.storage.paths import PathLike, StoragePath, translate_system_errors
 from sparkvec.training.exporting import write_vector_files
 from sparkvec.training.planner import Plan
@@ -24,7 +25,6 @@ from sparkvec.training.warm_start import compute_init_fingerprint, get_pretraine
 from sparkvec.vectors import Vectors, load
 from sparkvec.vectors.io.loading import assign_labels
 from sparkvec.vectors.io.run_files import read_run
-from sparkvec.vectors.training_corpus import TrainingCorpus
 
 MAX_ATTEMPT_COUNT = 10
 PROGRESS_SETTING_NAME = "checkpoint_progress"

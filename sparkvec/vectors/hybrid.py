@@ -8,6 +8,7 @@ import numpy as np
 
 from sparkvec.errors import SparkvecError
 from sparkvec.run_directory.manifest import StageSpec, assign_part_names
+from sparkvec.run_directory.training_corpus import TRAINING_CORPORA_KEY
 from sparkvec.run_directory.writer import acquire_run_directory
 from sparkvec.search.exact import normalize_rows
 from sparkvec.storage.paths import PathLike, translate_system_errors
@@ -17,7 +18,6 @@ from sparkvec.vectors.io.parquet import write_parts
 from sparkvec.vectors.key_lookup import Key
 from sparkvec.vectors.model import TOKENIZER_SETTINGS, Vectors
 from sparkvec.vectors.row_store import freeze_array
-from sparkvec.vectors.training_corpus import TRAINING_CORPORA_KEY
 
 type Scale = Literal["unit", "none"]
 

@@ -24,6 +24,7 @@ from numpy.typing import ArrayLike, NDArray
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import to_keys, to_lists
 from sparkvec.numerics.layout import BoolArray, Float32Array, Int64Array
+from sparkvec.run_directory.training_corpus import TrainingCorpus
 from sparkvec.search import arguments
 from sparkvec.search.analogy_search import COSMUL_EPSILON
 from sparkvec.search.arguments import KEY_TYPES, InvalidArgumentError, list_keys, list_terms, validate_integer
@@ -35,7 +36,6 @@ from sparkvec.vectors.key_lookup import Key, KeyLookup, Keys, Neighbors
 from sparkvec.vectors.row_store import RowStore, freeze_array, to_read_only
 from sparkvec.vectors.similarity import SimilaritySearch
 from sparkvec.vectors.subwords import SubwordTable
-from sparkvec.vectors.training_corpus import TrainingCorpus
 from sparkvec.vectors.unknown_words import create_unknown_word_error
 from sparkvec.vectors.word_lookup import WordLookup
 lazy from sparkvec.recommendation import recommender

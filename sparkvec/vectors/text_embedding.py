@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from sparkvec.corpus.readers.columns import convert_sequences, decode_column, is_list, require_columns
+from sparkvec.corpus.sources.query_data import iter_input_batches, select_sequence_column
 from sparkvec.corpus.tokenizer import Tokenizer, is_text
 from sparkvec.errors import SparkvecError
 from sparkvec.numerics.layout import Float32Array
 from sparkvec.search.arguments import InvalidArgumentError
 from sparkvec.vectors.pooling import compute_sequence_means
-from sparkvec.vectors.python_input import iter_input_batches, select_sequence_column
 
 if TYPE_CHECKING:
     from sparkvec.vectors.model import Vectors

@@ -18,6 +18,7 @@ from sparkvec.errors import SparkvecError
 from sparkvec.numerics.arrow_conversion import to_numpy
 from sparkvec.numerics.layout import Int64Array
 from sparkvec.run_directory.reader import RunReader
+from sparkvec.run_directory.training_corpus import TRAINING_CORPORA_KEY, TrainingCorpus
 from sparkvec.search.lazy_matrix import LazyMatrix, RowSource
 from sparkvec.storage.array_file import read_arrays
 from sparkvec.storage.paths import PathLike, StoragePath
@@ -27,7 +28,6 @@ from sparkvec.vectors.io.parquet_matrix import ParquetMatrix
 from sparkvec.vectors.model import Deferred, Vectors
 from sparkvec.vectors.row_store import freeze_array
 from sparkvec.vectors.subwords import SubwordTable
-from sparkvec.vectors.training_corpus import TRAINING_CORPORA_KEY, TrainingCorpus
 lazy from sparkvec.corpus.phrases.joining import read_phrases
 
 MODEL_PHRASES_DIRECTORY = "model_phrases"  # The vectors keep a copy, since `phrases/` is replaced with the vocabulary.
